@@ -1,0 +1,9 @@
+# What `make demo` runs: generated shapes, with no download, in under a minute.
+model:
+  net: fast-small
+data:
+  source: demo
+  batch_size: 50
+  ramp: []
+trainer:
+  max_epochs: 6

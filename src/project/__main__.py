@@ -1,0 +1,72 @@
+"""The command table. A command's module is imported only when it runs, so that --help is instant."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from pathlib import Path
+
+from . import __version__
+from .errors import PROGRAM, Diverged, InputError, shell_line
+from .runs.signals import handling
+
+# name: (the module that has a function of that name, one line of help)
+COMMANDS = {
+    "fit": ("cli", "train a model, or resume a run"),
+    "validate": ("cli", "score a checkpoint on the validation split"),
+    "test": ("cli", "score a checkpoint on the test split, or on a new labelled folder"),
+    "predict": ("predict", "classify image files"),
+}
+if (Path(__file__).parent / "extras" / "__init__.py").exists():
+    COMMANDS |= {
+        "export": ("extras.export", "write a checkpoint as one ONNX file"),
+        "report": ("extras.report", "write a page that shows what a run gets wrong"),
+        "compare": ("extras.compare", "print a table of runs"),
+        "sweep": ("extras.sweep", "search for better settings"),
+    }
+
+
+def main(args: list[str]) -> int:
+    """Run one command and return its exit status."""
+    parser = argparse.ArgumentParser(
+        prog=PROGRAM,
+        usage="%(prog)s [--version] COMMAND [options]",
+        description="Train and use an image classifier.\n\ncommands:\n"
+        + "\n".join(f"  {name:<10}{summary}" for name, (_, summary) in COMMANDS.items()),
+        epilog=f"For a command's options: {PROGRAM} COMMAND --help",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
+    try:
+        command = parser.parse_args(args[:1] or ["--help"]).command
+        # An exception thrown into torch's import can abort Python, and there is nothing to save yet.
+        with handling(lambda number: os._exit(128 + number)):
+            module = importlib.import_module(f".{COMMANDS[command][0]}", __package__)
+        with handling(lambda number: sys.exit(128 + number)):
+            run = getattr(module, command)(args[1:])
+        if command == "fit" and run:
+            print_next_steps(run.path)
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except BrokenPipeError:  # as in `predict ... | head`
+        return 128 + signal.SIGPIPE
+    except (InputError, Diverged, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    return 0
+
+
+def print_next_steps(run: Path) -> None:
+    print("Next:")
+    print(f"  {shell_line('tensorboard', '--logdir', run.parent)}")
+    print(f"  {PROGRAM} {shell_line('predict', '--ckpt_path', run, 'IMAGE_OR_FOLDER')}")
+    if "report" in COMMANDS:
+        print(f"  {PROGRAM} {shell_line('report', run)}")
+
+
+if __name__ == "__main__":
+    # Line by line, so that a cluster's log is current; and no name is ever too odd to print.
+    sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
+    sys.exit(main(sys.argv[1:]))

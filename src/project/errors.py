@@ -1,0 +1,56 @@
+"""The failures that a user can mend. They are shown as one message, with no traceback."""
+
+import importlib
+import math
+import os
+import shlex
+import subprocess
+from collections.abc import Callable, Collection
+from types import ModuleType
+
+PROGRAM = f"python -m {__package__}"
+
+RANGES: dict[str, Callable[[float], bool]] = {
+    "above 0": lambda value: 0 < value < math.inf,
+    "0 or more": lambda value: 0 <= value < math.inf,
+    "from 0 to below 1": lambda value: 0 <= value < 1,
+}
+
+
+class InputError(ValueError):
+    """A bad option or file: exit status 2."""
+
+
+class Diverged(RuntimeError):
+    """The loss or the weights are no longer finite: exit status 1."""
+
+
+def require(holds: object, message: str) -> None:
+    if not holds:
+        raise InputError(message)
+
+
+def require_known(kind: str, name: str, known: Collection[str]) -> None:
+    require(name in known, f"Unknown {kind} {name!r}. Choose from: {', '.join(known)}.")
+
+
+def require_within(group: str, allowed: str, **options: float | None) -> None:
+    for name, value in options.items():
+        require(value is None or RANGES[allowed](value), f"--{group}.{name} must be {allowed}, not {value}.")
+
+
+def install_hint(extra: str) -> str:
+    return f'in the project\'s folder, run: pip install -e ".[{extra}]"'
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(f"This needs {error.name}. To get it, {install_hint(extra)}") from error
+
+
+def shell_line(*words: object) -> str:
+    """Words that are safe to paste into this system's shell."""
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return join([str(word) for word in words])

@@ -1,0 +1,1 @@
+"""Commands that the core never imports. Delete this folder and the rest still works."""

@@ -1,0 +1,78 @@
+"""A checkpoint as one ONNX file."""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..errors import import_extra, require
+from ..files import replacing
+from ..predict import Predictor, checkpoint_parser
+
+TOLERANCE = 1e-3
+
+
+def export(args: list[str]) -> None:
+    """Write a checkpoint as one ONNX file, from uint8 pixels to calibrated probabilities."""
+    parser = checkpoint_parser("export", export.__doc__)
+    parser.add_argument("--output", type=Path, required=True, metavar="FILE.onnx", help="the file to write")
+    options = parser.parse_args(args)
+    require(options.output.suffix.lower() == ".onnx", "--output must end in .onnx.")
+    _, _, runtime = (import_extra(name, "onnx") for name in ("onnx", "onnxscript", "onnxruntime"))
+    predictor = Predictor(options.ckpt_path, options.name)
+    print(f"Checkpoint: {predictor.saved.path}")
+    model = convert(predictor)
+    difference = largest_difference(predictor, runtime.InferenceSession(model, providers=["CPUExecutionProvider"]))
+    require(
+        difference <= TOLERANCE,
+        f"ONNX and PyTorch differ by {difference:.2g} on this net. Nothing was written.",
+    )
+    with replacing(options.output.expanduser(), binary=True) as file:
+        file.write(model)
+    print(f"Wrote {options.output}. In onnxruntime, its probabilities are within {difference:.1e} of PyTorch's.")
+
+
+def convert(predictor: Predictor) -> bytes:
+    spec = predictor.spec
+    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):  # the exporter's own deprecations
+        program: Any = torch.onnx.export(
+            predictor,
+            (trial_images(2, spec.image_size),),
+            input_names=["image"],
+            output_names=["probabilities"],
+            dynamic_shapes=({0: "batch"},),
+            dynamo=True,
+            verbose=False,
+        )
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of this computer
+    program.model.metadata_props.update(
+        classes=json.dumps(spec.classes),
+        image_size=str(spec.image_size),
+        stored_size=str(spec.stored_size),
+        resize="Scale the largest central square to stored_size (bicubic), then crop the central image_size.",
+    )
+    return program.model_proto.SerializeToString()
+
+
+def largest_difference(predictor: Predictor, session: Any) -> float:
+    differences = []
+    for count in (1, 5):  # other batch sizes than the traced one
+        images = trial_images(count, predictor.spec.image_size)
+        with torch.inference_mode():
+            differences.append(abs(session.run(None, {"image": images.numpy()})[0] - predictor(images).numpy()).max())
+    return float(np.max(differences))
+
+
+def trial_images(count: int, size: int) -> torch.Tensor:
+    """Smooth blotches. White noise would drive a net to certainty, which hides differences."""
+    colours = torch.rand(count, 3, 6, 6, generator=torch.Generator().manual_seed(count))
+    return (
+        (255 * torch.nn.functional.interpolate(colours, size, mode="bilinear")).byte().permute(0, 2, 3, 1).contiguous()
+    )

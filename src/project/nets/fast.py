@@ -1,0 +1,69 @@
+"""A net that learns in a few epochs. The method is that of Keller Jordan's cifar10-airbench."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def fast(num_classes: int, image_size: int, widths: tuple[int, int, int]) -> nn.Module:
+    first, second, third = widths
+    # Where the image is largest a 2x2 kernel does as well as a 3x3, for less than half the work.
+    layers = [Whiten(), convolution(Whiten.CHANNELS, first, kernel=2, pool=True)]
+    while image_size >= 64:  # each doubling of the image gets a stage of its own
+        layers.append(convolution(first, first, pool=True))
+        image_size //= 2
+    return nn.Sequential(
+        *layers,
+        Residual(first),
+        convolution(first, second, pool=True),
+        Residual(second),
+        convolution(second, third, pool=True),
+        Residual(third),
+        Head(third, num_classes),
+    )
+
+
+def convolution(inputs: int, outputs: int, kernel: int = 3, pool: bool = False) -> nn.Module:
+    conv = nn.Conv2d(inputs, outputs, kernel, padding=(kernel - 1) // 2, bias=False)
+    nn.init.dirac_(conv.weight.data[:inputs])  # starting as the identity lets the signal through at once
+    norm = nn.BatchNorm2d(outputs, momentum=0.4)  # short runs change too fast for the usual 0.1
+    norm.weight.requires_grad = False
+    # Pooling first leaves a quarter of the pixels to normalise and activate.
+    return nn.Sequential(conv, nn.MaxPool2d(2) if pool else nn.Identity(), norm, nn.GELU())
+
+
+class Residual(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.branch = convolution(width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.branch(x)
+
+
+class Head(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        # Small logits let the head take steps as large as the biases' without overshooting.
+        return super().forward(x.amax(dim=(2, 3))) / 8
+
+
+class Whiten(nn.Module):
+    """A fixed convolution that makes the values of each 2x2 patch uncorrelated and equally large."""
+
+    CHANNELS = 24  # 12 directions, and their negatives so that the activation loses nothing
+    filters: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("filters", torch.zeros(self.CHANNELS, 3, 2, 2))
+
+    def initialise(self, images: Tensor) -> None:
+        if self.filters.any():  # they came with trained weights, which depend on them
+            return
+        patches = F.unfold(images, kernel_size=2).transpose(1, 2).flatten(0, 1).double()
+        variances, directions = torch.linalg.eigh(patches.T @ patches / len(patches))
+        filters = (directions / (variances + 5e-4).sqrt()).T.reshape(-1, 3, 2, 2)
+        self.filters.copy_(torch.cat([filters, -filters]))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return F.gelu(F.conv2d(images, self.filters))

@@ -1,0 +1,142 @@
+"""Parameter groups, optimizers and learning-rate schedules."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .errors import require
+
+USUAL_LR = {"sgd": 0.01, "adamw": 0.001, "muon": 0.1}
+
+# The share of the full rate, as training after the warm-up goes from 0 to 1.
+SCHEDULES: dict[str, Callable[[float], float]] = {
+    "constant": lambda progress: 1.0,
+    "linear": lambda progress: 1 - progress,
+    "cosine": lambda progress: _fall(progress),
+    # OneCycleLR's shape: up from 1/25 for 30% of the run, then down to nothing.
+    "onecycle": lambda progress: 1 - 0.96 * _fall(progress / 0.3) if progress < 0.3 else _fall((progress - 0.3) / 0.7),
+    "plateau": lambda progress: 1.0,
+}
+
+
+def _fall(progress: float) -> float:
+    return (1 + math.cos(math.pi * progress)) / 2
+
+
+def build_optimizer(
+    name: str,
+    net: nn.Module,
+    head: Iterable[Tensor],
+    lr: float,
+    head_lr_factor: float,
+    momentum: float | None,
+    weight_decay: float,
+) -> torch.optim.Optimizer:
+    """One optimizer with several groups, because two optimizers would force manual optimisation."""
+    head = list(head)
+    body = [p for p in net.parameters() if p.requires_grad and p not in set(head)]
+    other_lr = lr * Muon.ADAM_SHARE if name == "muon" else lr
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in body if p.ndim > 1], "lr": lr, "matrices": True},
+        {"params": [p for p in body if p.ndim <= 1], "lr": other_lr, "weight_decay": 0.0},
+        {"params": head, "lr": other_lr * head_lr_factor},
+    ]
+    if name == "muon":
+        return Muon(groups, 0.6 if momentum is None else momentum, weight_decay)
+    momentum = 0.9 if momentum is None else momentum
+    if name == "sgd":
+        return torch.optim.SGD(groups, momentum=momentum, weight_decay=weight_decay)
+    return torch.optim.AdamW(groups, betas=(momentum, 0.999), weight_decay=weight_decay)
+
+
+class Muon(torch.optim.AdamW):
+    """Keller Jordan's Muon for the groups marked `matrices`, and AdamW for the rest.
+
+    torch.optim.Muon rejects convolutions. Here each matrix also keeps its norm, and steps in proportion
+    to it, so one rate suits every layer and the matrices need no weight decay.
+    """
+
+    ADAM_SHARE = 0.3  # of the main rate
+
+    def __init__(self, groups: list[dict[str, Any]], momentum: float, weight_decay: float) -> None:
+        super().__init__(groups, betas=(0.85, 0.99), weight_decay=weight_decay)
+        self.momentum = momentum
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = closure() if closure else None
+        for group in self.param_groups:
+            for weight in group["params"] if group.get("matrices") else ():
+                if weight.grad is not None:
+                    self._step_matrix(weight, group["lr"])
+                    weight.grad = None  # so AdamW passes over it
+        super().step()
+        return loss
+
+    @torch.no_grad()
+    def _step_matrix(self, weight: Tensor, lr: float) -> None:
+        assert weight.grad is not None
+        state = self.state[weight]
+        if not state:  # AdamW expects a `step` in each state that it loads
+            state.update(step=torch.tensor(0.0), velocity=torch.zeros_like(weight))
+        velocity = state["velocity"].mul_(self.momentum).add_(weight.grad)
+        nesterov = weight.grad.add(velocity, alpha=self.momentum)
+        direction = orthogonalise(nesterov.flatten(1)).view(weight.shape)
+        norm = weight.norm()
+        weight.addcmul_(direction, norm, value=-lr / len(weight) ** 0.5)
+        weight.mul_(norm / weight.norm().clamp(min=1e-12))
+
+
+def orthogonalise(matrix: Tensor) -> Tensor:
+    """Push every singular value towards 1, with three Newton-Schulz steps."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalise(matrix.T).T.contiguous()
+    x = (matrix / (matrix.norm() + 1e-12)).to(torch.bfloat16 if matrix.is_cuda else matrix.dtype)
+    for _ in range(3):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x.to(matrix.dtype)
+
+
+class Schedule(torch.optim.lr_scheduler.LRScheduler):
+    """Warm-up, then one of SCHEDULES. A function of progress, so a resumed run may be made longer."""
+
+    PATIENCE, CUT = 2, 0.1  # plateau: the third epoch in a row without a new lowest loss cuts the rate
+
+    def __init__(self, optimizer: torch.optim.Optimizer, name: str, warmup: float, steps: float) -> None:
+        endless = name in ("constant", "plateau") and not warmup
+        require(endless or 0 <= steps < math.inf, "This schedule needs an end: set --trainer.max_epochs.")
+        self.name, self.steps, self.warmup_steps = name, steps, warmup and math.floor(warmup * steps)
+        self.scale, self.lowest_loss, self.bad_epochs = 1.0, math.inf, 0
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[float | Tensor]:
+        step = self.last_epoch  # torch's name for the count of `step` calls
+        if step < self.warmup_steps:
+            share = (step + 1) / (self.warmup_steps + 1)
+        else:
+            share = SCHEDULES[self.name]((step - self.warmup_steps) / max(self.steps - self.warmup_steps, 1))
+        return [base * share * self.scale for base in self.base_lrs]
+
+    def step_plateau(self, loss: float) -> None:
+        """ReduceLROnPlateau's rule. Lightning steps that class after the epoch's save, so a resume loses it."""
+        if loss < self.lowest_loss * (1 - 1e-4):
+            self.lowest_loss, self.bad_epochs = loss, 0
+        elif self.bad_epochs < self.PATIENCE:
+            self.bad_epochs += 1
+        else:
+            self.scale, self.bad_epochs = self.scale * self.CUT, 0
+            self._apply()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("last_epoch", "scale", "lowest_loss", "bad_epochs")}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict({key: state_dict[key] for key in self.state_dict()})
+        self._apply()
+
+    def _apply(self) -> None:
+        for group, lr in zip(self.optimizer.param_groups, self.get_lr(), strict=True):
+            group["lr"] = lr

@@ -1,0 +1,1 @@
+"""Everything about a run other than the learning itself: its folder, settings, saves and logs."""

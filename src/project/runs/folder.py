@@ -1,0 +1,141 @@
+"""The run folder: its files, how one is claimed and locked, and what a REF means. It doesn't import torch."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from ..errors import PROGRAM, InputError, require
+from ..files import write_text
+
+RUNS = Path("lightning_logs")
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        """A folder is a run once it has this file."""
+        return self.path / "config.yaml"
+
+    def checkpoint(self, which: str) -> Path:
+        return self.path / "checkpoints" / f"{which}.ckpt"
+
+    @classmethod
+    def holding(cls, checkpoint: Path) -> "Run | None":
+        run = cls(checkpoint.parent.parent if checkpoint.parent.name else checkpoint.resolve().parents[1])
+        return run if checkpoint.resolve().parent.name == "checkpoints" and run.config.exists() else None
+
+    def settings(self) -> dict[str, Any]:
+        """config.yaml for display, by dotted name. The C loader is what lets `compare` read hundreds."""
+        settings = yaml.load(self.config.read_bytes(), yaml.CSafeLoader)
+        require(isinstance(settings, dict), f"{self.config} holds no settings.")
+        return flatten(settings)
+
+    def summary(self) -> dict[str, Any]:
+        path = self.path / "summary.json"
+        try:
+            return json.loads(path.read_bytes()) if path.exists() else {}
+        except ValueError as error:
+            raise InputError(f"{path} is damaged: {error}") from error
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        write_text(self.path / "summary.json", json.dumps(summary, indent=2) + "\n")
+
+    def status(self) -> str:
+        status = self.summary().get("status", "running")
+        if status == "running":  # a killed process can't say that it stopped, but its lock is free
+            with suppress(InputError, OSError), exclusive(self.path, wait=0):
+                return "killed"
+        return status
+
+
+@contextmanager
+def exclusive(folder: Path, wait: float = 1) -> Iterator[None]:
+    """The system frees this lock when its process dies. The short wait outlasts a look by `compare`."""
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=wait)
+    except Timeout:
+        raise InputError(f"{folder} is in use by another process.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def named(root: Path, name: str) -> Run:
+    parts = re.split(r"[/\\]", name)
+    require(
+        all(part and not part.startswith(".") and not set(part) & set(':?*"<>|%') for part in parts),
+        f'--name {name!r} must be a plain folder name: not hidden, and with none of : ? * " < > | %',
+    )
+    return Run(root.joinpath(*parts))
+
+
+def claim(root: Path, name: str | None, prefix: str = "version") -> Run:
+    """A folder that didn't exist. Of two processes, mkdir lets only one have it."""
+    if name is not None:
+        run = named(root, name)
+        try:
+            run.path.mkdir(parents=True)
+        except FileExistsError:
+            raise InputError(
+                f"{run.path} already exists. Add --ckpt_path last to resume it, or choose another --name."
+            ) from None
+        return run
+    taken = [path.name.removeprefix(f"{prefix}_") for path in root.glob(f"{prefix}_*")]
+    numbers = itertools.count(max((int(number) for number in taken if number.isdecimal()), default=-1) + 1)
+    while True:
+        with suppress(InputError):
+            return claim(root, f"{prefix}_{next(numbers)}")
+
+
+def all_runs(root: Path) -> list[Run]:
+    """Oldest first. A sweep keeps its runs one level down."""
+    configs = sorted(root.glob("**/config.yaml"), key=lambda path: (path.stat().st_mtime_ns, path))
+    return [Run(config.parent) for config in configs]
+
+
+def find_run(ref: str, name: str | None = None, root: Path = RUNS) -> Run:
+    """A run folder or its name; for "last" and "best", the named run or else the newest."""
+    if ref not in ("last", "best"):
+        path = Path(ref).expanduser()
+        run = Run(path if path.exists() or not (root / path).exists() else root / path)
+        require(run.path.exists(), f"There is no checkpoint or run at {ref}.")
+    elif name is not None:
+        run = named(root, name)
+    else:
+        runs = all_runs(root)
+        require(runs, f"There is no run in {root} yet. Start one with: {PROGRAM} fit")
+        run = runs[-1]
+    require(run.config.exists(), f"{run.path} is not a run: it has no config.yaml.")
+    return run
+
+
+def find_checkpoint(ref: str, name: str | None = None, root: Path = RUNS) -> Path:
+    """The file that a REF means. A run folder means its best checkpoint."""
+    if ref not in ("last", "best") and Path(ref).expanduser().is_file():
+        return Path(ref).expanduser()
+    run = find_run(ref, name, root)
+    path = run.checkpoint("last" if ref == "last" else "best")
+    if not path.exists():  # stopped in its first epoch
+        path = run.checkpoint("last")
+    require(path.exists(), f"{run.path} has no checkpoint yet.")
+    return path
+
+
+def flatten(settings: dict[str, Any]) -> dict[str, Any]:
+    flat = {}
+    for group, value in settings.items():
+        flat |= {f"{group}.{key}": value[key] for key in value} if isinstance(value, dict) else {group: value}
+    return flat

@@ -1,0 +1,66 @@
+"""What a run runs on: the precision that suits it, and the record of it."""
+
+import platform
+import re
+import shutil
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import lightning as L
+import torch
+import torch.distributed as dist
+
+from .. import __version__
+from .internals import cpu_has_bf16
+
+
+def best_precision(accelerator: Any) -> str:
+    """bf16 where it is native. Emulated, it is several times slower than fp32."""
+    if accelerator != "cpu" and torch.cuda.is_available():
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = cpu_has_bf16()  # never on a Mac with MPS
+    return "bf16-mixed" if native and accelerator != "mps" else "32-true"
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    if device.type != "cpu":
+        return device.type
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return f"{model[1] if model else platform.processor() or 'CPU'} ({torch.backends.cpu.get_cpu_capability()})"
+
+
+def describe(trainer: L.Trainer) -> dict[str, Any]:
+    """Everything besides the settings that decides the last bits of a result."""
+    return {
+        "device": device_name(trainer.strategy.root_device),
+        "devices": trainer.world_size,
+        "threads": torch.get_num_threads(),
+        "precision": trainer.precision,
+        "compiled": trainer.lightning_module.hparams["compile"],
+        "torch": str(torch.__version__),
+    }
+
+
+def software() -> dict[str, Any]:
+    versions = {name: version(name) for name in ("torch", "torchvision", "lightning", "torchmetrics")}
+    commit = None
+    if shutil.which("git"):
+        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        commit = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True).stdout.strip()
+    return {
+        "versions": {"package": __version__, "python": platform.python_version(), **versions},
+        "git_commit": commit or None,
+    }
+
+
+def sum_in_rank_order(state: None, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
+    """A DDP hook. DDP regroups gradients after its first step, which reorders a sum of three or more."""
+    parts = [torch.empty_like(bucket.buffer()) for _ in range(dist.get_world_size())]
+    work = dist.all_gather(parts, bucket.buffer(), async_op=True)
+    return work.get_future().then(lambda _: sum(parts) / len(parts))

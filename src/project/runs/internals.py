@@ -1,0 +1,39 @@
+"""Every use of a private name of Lightning or torch. tests/test_internals.py fails when one changes."""
+
+from typing import Any
+
+import lightning as L
+import torch
+
+
+def take_over(trainer: L.Trainer) -> None:
+    """Switch off what stands in the way of an exact resume."""
+    # The stock SIGTERM handler exits 0 without saving, and under DDP it can hang.
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    # Its companion makes every DDP step wait for the host.
+    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+    # With max_steps set, a run resumed at an epoch's end would end that epoch a second time.
+    trainer.fit_loop._iteration_based_training = lambda: False  # type: ignore[method-assign]
+
+
+def batches_done(trainer: L.Trainer) -> int:
+    """In the current epoch."""
+    return trainer.fit_loop.epoch_loop.batch_progress.current.completed
+
+
+def between_steps(trainer: L.Trainer) -> bool:
+    """At a batch's end: whether Lightning could resume from here, with no gradient or validation pending."""
+    loop = trainer.fit_loop.epoch_loop
+    assert trainer.fit_loop._data_fetcher is not None
+    validates = loop._should_check_val_fx(trainer.fit_loop._data_fetcher)
+    return not (loop._should_accumulate() or loop._is_training_done or trainer.should_stop or validates)
+
+
+def pending_logs(trainer: L.Trainer, epoch_end: bool) -> dict[str, Any]:
+    """What Lightning will hand to the loggers just after the current hook."""
+    connector = trainer._logger_connector
+    return connector.metrics["log"] if epoch_end or connector.should_update_logs else {}
+
+
+def cpu_has_bf16() -> bool:
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()

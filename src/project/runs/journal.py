@@ -1,0 +1,110 @@
+"""The record of a run as it trains: its clock, its epochs, and their lines, rows and curves."""
+
+import csv
+import time
+from typing import Any
+
+import lightning as L
+import torch
+from torchvision.utils import make_grid
+
+from ..files import write_csv
+from . import console
+from .board import Board
+from .folder import Run
+
+COLUMNS = ["epoch", "train_loss", "train_acc", "val_loss", "val_acc", "lr", "seconds"]
+
+
+class Journal(L.Callback):
+    run: Run
+    board: Board | None = None
+
+    def __init__(self) -> None:
+        self.history: list[dict[str, float]] = []
+        self.validation: dict[str, float] = {}  # this epoch's latest
+        self.seconds = self.lr = 0.0
+        self.ticking_since: float | None = None
+
+    def start_clock(self, *args: Any, **kwargs: Any) -> None:
+        self.ticking_since = self.ticking_since or time.perf_counter()
+
+    def stop_clock(self, trainer: L.Trainer, *args: Any) -> None:
+        if self.ticking_since:
+            torch.get_device_module(trainer.strategy.root_device).synchronize()
+        self.seconds, self.ticking_since = self.train_seconds(), None
+
+    def train_seconds(self) -> float:
+        return self.seconds + (time.perf_counter() - self.ticking_since if self.ticking_since else 0)
+
+    on_train_start = on_train_epoch_start = start_clock
+    on_fit_start = on_validation_start = on_train_end = on_exception = stop_clock
+
+    def setup(self, trainer: L.Trainer, model: L.LightningModule, stage: str) -> None:
+        if stage == "fit":
+            self.start_clock()  # data-dependent initialisation comes next
+
+    def on_train_batch_start(self, trainer: L.Trainer, model: Any, batch: Any, batch_idx: int) -> None:
+        self.lr = trainer.optimizers[0].param_groups[0]["lr"]
+        if self.board and trainer.current_epoch == batch_idx == 0:
+            grid = make_grid(batch[0][:32].float().cpu(), normalize=True)
+            self.board.experiment.add_image("augmented_images", grid, 0)
+
+    def on_before_optimizer_step(self, trainer: L.Trainer, model: Any, optimizer: Any) -> None:
+        if trainer.log_every_n_steps and (trainer.global_step + 1) % trainer.log_every_n_steps == 0:
+            for logger in trainer.loggers:
+                logger.log_metrics({"lr": self.lr}, trainer.global_step)
+
+    def on_validation_end(self, trainer: L.Trainer, model: L.LightningModule) -> None:
+        if not trainer.sanity_checking:
+            self.validation = logged(trainer, "val_")
+            if not trainer.is_last_batch:
+                self.start_clock()
+
+    def end_epoch(self, trainer: L.Trainer) -> dict[str, float]:
+        self.stop_clock(trainer)
+        row = {
+            "epoch": trainer.current_epoch + 1,
+            **logged(trainer, "train_"),
+            **self.validation,
+            "lr": self.lr,
+        }
+        row["seconds"] = round(self.seconds - sum(earlier["seconds"] for earlier in self.history), 3)
+        self.history.append(row)
+        self.validation = {}
+        print(console.epoch_line(row, trainer.max_epochs))
+        if self.board:
+            self.board.log_epoch(row)
+        if trainer.is_global_zero:
+            self.write_csv()
+        return row
+
+    def write_csv(self) -> None:
+        write_csv(self.run.path / "metrics.csv", COLUMNS, self.history)
+
+    def on_save_checkpoint(self, trainer: L.Trainer, model: L.LightningModule, checkpoint: dict[str, Any]) -> None:
+        checkpoint["journal"] = {
+            "history": self.history,
+            "validation": self.validation,
+            "seconds": self.train_seconds(),
+            "event_sizes": self.board.sizes() if self.board else {},
+        }
+
+    def on_load_checkpoint(self, trainer: L.Trainer, model: L.LightningModule, checkpoint: dict[str, Any]) -> None:
+        if trainer.state.fn == "fit":
+            self.restore(checkpoint["journal"])
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.history, self.validation, self.seconds = state["history"], state["validation"], state["seconds"]
+        self.ticking_since = None
+
+
+def logged(trainer: L.Trainer, prefix: str) -> dict[str, float]:
+    metrics = trainer.callback_metrics.items()
+    return {name: value.item() for name, value in metrics if name.startswith(prefix) and not name.endswith("_step")}
+
+
+def read_history(run: Run) -> list[dict[str, float]]:
+    path = run.path / "metrics.csv"
+    rows = csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines() if path.exists() else [])
+    return [{name: float(cell) for name, cell in row.items() if cell} for row in rows]

@@ -1,0 +1,30 @@
+"""Which options decide a run's result, and which may differ when it is resumed or scored."""
+
+WHERE_AND_HOW = {
+    "data.root",
+    "data.skip_unreadable",  # the data's fingerprint shows whether it made a difference
+    "model.compile",
+    "trainer.accelerator",
+    "trainer.benchmark",
+    "trainer.default_root_dir",
+    "trainer.detect_anomaly",
+    "trainer.deterministic",
+    "trainer.devices",
+    "trainer.enable_model_summary",
+    "trainer.enable_progress_bar",
+    "trainer.inference_mode",
+    "trainer.limit_test_batches",
+    "trainer.log_every_n_steps",
+    "trainer.logger",
+    "trainer.num_nodes",
+    "trainer.num_sanity_val_steps",
+    "trainer.precision",
+    "trainer.profiler",
+    "trainer.strategy",
+}
+
+# For these, null asks for the usual value, which is filled in when a run starts.
+SETTLED_AT_START = {"model.lr", "data.image_size", "data.mean", "data.std"}
+
+# Another value would give the net inputs that it doesn't know, or score it on its training images.
+FIXED_BY_CHECKPOINT = {"data.image_size", "data.mean", "data.std", "data.flip", "data.val_fraction"}

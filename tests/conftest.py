@@ -1,0 +1,63 @@
+import os
+import shutil
+
+os.environ["OMP_NUM_THREADS"] = "1"  # the nets are tiny, and tests run side by side
+
+import pytest
+
+from project.__main__ import main
+from project.data import demo
+
+from .helpers import LOGS, SMALL, make_folder
+
+
+@pytest.fixture(autouse=True)
+def sandbox(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(demo, "SIZES", {"train": 100, "test": 37})
+
+
+@pytest.fixture
+def run(capsys):
+    """Call the real entry point, check its exit status, and return what it printed."""
+
+    def call(*args, status=0):
+        capsys.readouterr()
+        actual = main([str(arg) for arg in args])
+        output = "".join(capsys.readouterr())
+        assert actual in (status if isinstance(status, tuple) else [status]), output
+        return output
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    return make_folder(tmp_path_factory.mktemp("photos"))
+
+
+@pytest.fixture
+def fit(run, photos):
+    """Two epochs of six batches on `photos`."""
+
+    def call(*args, status=0):
+        return run("fit", "--data.source", photos, *SMALL, "--trainer.max_epochs", 2, *args, status=status)
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def trained_once(tmp_path_factory):
+    """A finished run on a folder that has a test split."""
+    home = tmp_path_factory.mktemp("trained")
+    make_folder(home / "photos" / "train")
+    make_folder(home / "photos" / "test", {"cats": 9, "dogs": 8, "owls": 4}, seed=1)
+    places = ["--data.source", home / "photos", "--data.root", home / "data", "--trainer.default_root_dir", home]
+    assert main(["fit", "--name", "done", *SMALL, "--trainer.max_epochs", "3", *map(str, places)]) == 0
+    return home
+
+
+@pytest.fixture
+def trained(trained_once):
+    """A copy of that run, as lightning_logs/done."""
+    return shutil.copytree(trained_once / LOGS / "done", LOGS / "done")

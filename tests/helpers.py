@@ -1,0 +1,89 @@
+"""Small real data, and ways to look at what a run left behind."""
+
+import csv
+import json
+import random
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import torch
+from PIL import Image
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+from project.data import demo
+
+REPOSITORY = Path(__file__).parents[1]
+LOGS = Path("lightning_logs")
+SMALL = ["--model.net", "fast-small", "--data.image_size", "16", "--data.batch_size", "8", "--data.min_batches", "0"]
+
+
+def make_folder(path, counts=None, seed=0):
+    """Class folders of PNG shapes. `counts` maps each class's name to its number of images."""
+    chance = random.Random(seed)
+    for shape, (name, count) in enumerate((counts or {"cats": 19, "dogs": 19, "owls": 11}).items()):
+        (path / name).mkdir(parents=True)
+        for number in range(count):
+            pixels = demo.draw(list(demo.SHAPES)[shape % 10], chance)
+            Image.fromarray(pixels).save(path / name / f"{number}.png")
+    return path
+
+
+def start(*args, **options):
+    command = [sys.executable, "-m", "project", *map(str, args)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+
+
+def finish(process, status=0):
+    output = process.communicate(timeout=240)[0]
+    assert process.returncode == status, output
+    return output
+
+
+def checkpoint(run, which="last"):
+    return torch.load(LOGS / run / "checkpoints" / f"{which}.ckpt", weights_only=True)
+
+
+def summary(run):
+    return json.loads((LOGS / run / "summary.json").read_text())
+
+
+def read_csv(path):
+    with Path(path).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def rows(run):
+    return read_csv(LOGS / run / "metrics.csv")
+
+
+def curves(run):
+    """Every scalar in the event files, as written: no reader's purging hides a repeat."""
+    points = defaultdict(list)
+    for path in (LOGS / run).glob("**/events.*"):
+        for event in LegacyEventFileLoader(str(path)).Load():
+            for value in event.summary.value:
+                if value.HasField("simple_value"):
+                    tag = (path.parent.relative_to(LOGS / run) / value.tag).as_posix()
+                    points[tag].append((event.wall_time, event.step, value.simple_value))
+    return {tag: [point[1:] for point in sorted(curve)] for tag, curve in points.items()}
+
+
+def same_weights(a, b):
+    return a.keys() == b.keys() and all(torch.equal(a[key], b[key]) for key in a)
+
+
+def assert_same_run(one, other):
+    for which in ("last", "best"):
+        assert same_weights(checkpoint(one, which)["state_dict"], checkpoint(other, which)["state_dict"]), which
+    assert [row | {"seconds": 0} for row in rows(one)] == [row | {"seconds": 0} for row in rows(other)]
+    assert summary(one) | {"train_seconds": 0} == summary(other) | {"train_seconds": 0}
+    assert curves(one) == curves(other)
+    for tag, curve in curves(other).items():
+        steps = [step for step, _ in curve]
+        assert steps == sorted(set(steps)), tag
+
+
+def files(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("[!.]*") if path.is_file()}

@@ -1,0 +1,77 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from project.data import batches
+from project.data.augment import crop_and_flip
+from project.data.source import Split
+from project.module import Classifier
+
+
+@pytest.mark.parametrize(("stored", "size", "shift"), [(8, 8, 2), (10, 7, 0), (9, 8, 1)])
+def test_crops_are_all_the_windows_of_the_reflected_image(stored, size, shift):
+    torch.manual_seed(0)
+    image = torch.randint(256, (1, stored, stored, 3), dtype=torch.uint8)
+    padded = F.pad(image.permute(0, 3, 1, 2), [shift] * 4, mode="reflect").permute(0, 2, 3, 1)[0]
+    starts = range(len(padded) - size + 1)
+    windows = [padded[y : y + size, x : x + size] for y in starts for x in starts]
+    for mirrored in (False, True):
+        crops = crop_and_flip(image.repeat(400, 1, 1, 1), size, shift, torch.full((400,), mirrored))
+        expected = [window.flip(1) if mirrored else window for window in windows]
+        assert {crop.numpy().tobytes() for crop in crops} == {window.numpy().tobytes() for window in expected}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_devices_share_out_each_image_once_in_equally_many_batches(seed, monkeypatch):
+    monkeypatch.setattr(batches, "batches_done", lambda trainer: 0)
+    chance = np.random.default_rng(seed)
+    devices, size = int(chance.integers(1, 5)), int(chance.integers(8, 90))
+    batch_size, shares = devices * int(chance.integers(2, 9)), []
+    for rank in range(devices):
+        strategy = SimpleNamespace(root_device=torch.device("cpu"))
+        trainer = SimpleNamespace(
+            world_size=devices, global_rank=rank, current_epoch=1, overfit_batches=0, strategy=strategy
+        )
+        order = batches.TrainOrder(trainer, size, batch_size)
+        shares.append(list(order))
+        assert len(shares[-1]) == len(order) == len(shares[0])
+        assert min(map(len, shares[-1])) >= 2
+    assert sorted(torch.cat([torch.cat(share) for share in shares]).tolist()) == list(range(size))
+
+
+def test_holding_out_is_stratified_and_keeps_copies_together():
+    unique = np.random.default_rng(0).integers(256, size=(100, 2, 2, 3), dtype=np.uint8)
+    labels = np.repeat([0, 1, 2], [70, 29, 1])
+    rest, held = Split.of("train", np.concatenate([unique, unique]), np.tile(labels, 2)).hold_out(0.1)
+    assert torch.bincount(held.labels, minlength=3).tolist() == [14, 6, 0]
+    assert len(rest) == 180
+    assert not set(rest.contents()) & set(held.contents())
+
+
+@pytest.mark.parametrize("flip", [True, False])
+def test_images_turn_round_each_epoch_unless_flip_is_off(run, monkeypatch, flip):
+    epochs, step = [set(), set()], Classifier.training_step
+    mirrored = set()
+
+    def recording_step(self, batch, batch_idx):
+        assert batch[0].is_contiguous(memory_format=torch.channels_last)
+        epochs[self.current_epoch].update(image.numpy().tobytes() for image in batch[0])
+        if self.current_epoch == 0:
+            mirrored.update(image.flip(2).numpy().tobytes() for image in batch[0])
+        return step(self, batch, batch_idx)
+
+    monkeypatch.setattr(Classifier, "training_step", recording_step)
+    run("fit", "--config", "demo", "--data.shift", 0, "--data.flip", flip, "--trainer.max_epochs", 2)
+    assert epochs[1] == (mirrored if flip else epochs[0])
+
+
+def test_the_ramp_sets_the_resolution_of_the_first_epochs(run, monkeypatch):
+    sizes, step = {}, Classifier.training_step
+    monkeypatch.setattr(
+        Classifier, "training_step", lambda m, b, i: (sizes.update({m.current_epoch: b[0].shape[2]}), step(m, b, i))[1]
+    )
+    run("fit", "--config", "demo", "--data.ramp", "[0.5, 0.75]", "--trainer.max_epochs", 3)
+    assert sizes == {0: 16, 1: 24, 2: 32}

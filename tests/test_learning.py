@@ -1,0 +1,121 @@
+"""Nets, optimizers, schedules and calibration."""
+
+import itertools
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from project import nets
+from project.metrics import Temperature
+from project.optim import SCHEDULES, USUAL_LR, Schedule, build_optimizer, orthogonalise
+from project.spec import Spec
+
+from .helpers import rows
+
+
+def build(name, size=16, classes=3):
+    torch.manual_seed(0)
+    net = nets.build(name, Spec(tuple(map(str, range(classes))), size, size, (0,) * 3, (1,) * 3, True))
+    nets.initialise(net, lambda: torch.randn(8, 3, size, size))
+    return net
+
+
+@pytest.mark.parametrize(("name", "optimizer_name"), list(itertools.product(nets.NETS, USUAL_LR)))
+def test_every_net_learns_with_every_optimizer(name, optimizer_name):
+    net = build(name)
+    images, labels = torch.randn(6, 3, 16, 16), torch.arange(6) % 3
+    optimizer = build_optimizer(optimizer_name, net, nets.head(net).values(), USUAL_LR[optimizer_name], 1, None, 0)
+    schedule, losses = Schedule(optimizer, "linear", 0.3, 7), []
+    for _ in range(7):
+        optimizer.zero_grad()
+        loss = F.cross_entropy(net(images), labels)
+        loss.backward()
+        optimizer.step()
+        schedule.step()
+        losses.append(loss.item())
+    assert losses[-1] < losses[0]
+
+
+@pytest.mark.parametrize("name", nets.NETS)
+def test_every_net_takes_other_sizes_and_any_number_of_classes(name):
+    assert build(name, 70, 101)(torch.randn(2, 3, 70, 70)).shape == (2, 101)
+
+
+def test_resnet20_has_the_size_of_the_papers():
+    assert round(sum(p.numel() for p in build("resnet20", 32, 10).parameters()) / 1e6, 2) == 0.27
+
+
+def rates(make, steps=100):
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=2.0)
+    schedule, result = make(optimizer), []
+    for _ in range(steps):
+        result.append(optimizer.param_groups[0]["lr"])
+        optimizer.step()
+        schedule.step()
+    return result
+
+
+@pytest.mark.parametrize(
+    ("name", "stock", "tolerance"),
+    [
+        ("constant", lambda o: torch.optim.lr_scheduler.ConstantLR(o, 1.0), 0),
+        ("linear", lambda o: torch.optim.lr_scheduler.LinearLR(o, 1.0, 0.0, 100), 1e-9),
+        ("cosine", lambda o: torch.optim.lr_scheduler.CosineAnnealingLR(o, 100), 1e-9),
+        # OneCycleLR peaks one step earlier.
+        ("onecycle", lambda o: torch.optim.lr_scheduler.OneCycleLR(o, 2.0, 100, cycle_momentum=False), 0.07),
+    ],
+)
+def test_schedules_follow_torchs(name, stock, tolerance):
+    assert rates(lambda o: Schedule(o, name, 0, 100)) == pytest.approx(rates(stock), abs=tolerance)
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_warmup_rises_and_then_the_schedule_runs(name):
+    warm = rates(lambda o: Schedule(o, name, 0.2, 100))
+    assert warm[:20] == pytest.approx([2 * (step + 1) / 21 for step in range(20)])
+    assert warm[20:] == pytest.approx(rates(lambda o: Schedule(o, name, 0, 80), 80))
+
+
+def test_plateau_follows_torchs():
+    ours, theirs = (torch.optim.SGD([torch.zeros(1)], lr=1.0) for _ in range(2))
+    schedule = Schedule(ours, "plateau", 0, 100)
+    stock = torch.optim.lr_scheduler.ReduceLROnPlateau(theirs, patience=2, eps=0)
+    for loss in torch.rand(30, generator=torch.Generator().manual_seed(0)).tolist():
+        schedule.step_plateau(loss)
+        stock.step(loss)
+        assert ours.param_groups[0]["lr"] == pytest.approx(theirs.param_groups[0]["lr"])
+    assert ours.param_groups[0]["lr"] < 0.01
+
+
+@pytest.mark.parametrize("watched", ["val_loss", "train_loss"])
+def test_plateau_steps_once_an_epoch_on_the_chosen_loss(fit, monkeypatch, watched):
+    seen = []
+    monkeypatch.setattr(Schedule, "step_plateau", lambda self, loss: seen.append(loss))
+    fit("--model.schedule", "plateau", "--model.plateau_on", watched)
+    assert seen == [float(row[watched]) for row in rows("version_0")]
+
+
+@pytest.mark.parametrize("shape", [(16, 72), (72, 16)])
+def test_orthogonalise_evens_out_singular_values(shape):
+    matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0)) * torch.linspace(1, 4, shape[1])
+    values = torch.linalg.svdvals(orthogonalise(1000 * matrix))
+    assert values.min() > 0.6
+    assert values.max() < 1.3
+
+
+@pytest.mark.parametrize("truth", [0.5, 2.0])
+def test_the_temperature_undoes_a_known_scaling(truth):
+    torch.manual_seed(0)
+    logits = 2 * torch.randn(8000, 10)
+    labels = torch.distributions.Categorical(logits=logits).sample()
+    metric = Temperature()
+    for part, part_labels in zip(logits.split(300), labels.split(300), strict=True):
+        metric.update(part * truth, part_labels)
+    assert metric.compute().item() == pytest.approx(truth, rel=0.05)
+
+
+def test_a_few_right_answers_do_not_make_the_model_certain():
+    logits = torch.tensor([[2.0, 0.0]] * 8)
+    temperature = Temperature()(logits, torch.zeros(8, dtype=torch.long))
+    assert (logits / temperature).softmax(1)[0, 0].item() == pytest.approx(0.9, abs=0.01)

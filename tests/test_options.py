@@ -1,0 +1,97 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from project.__main__ import COMMANDS
+
+from .helpers import LOGS
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--model.lrr 1", "model.lrr"),
+        ("--trainer.max_epoch 1", "max_epoch"),
+        ("--config quik", "quick"),
+        ("--model.net vgg", "tutorial"),
+        ("--model.net timm/hf-hub:someone/net", "timm has no model"),
+        ("--model.optimizer adam", "adamw"),
+        ("--model.schedule step", "cosine"),
+        ("--model.lr -1", "--model.lr must be above 0"),
+        ("--model.lr nan", "lr"),
+        ("--model.lr fast", "model.lr"),
+        ("--data.batch_size 0", "--data.batch_size"),
+        ("--data.val_fraction 1", "--data.val_fraction"),
+        ("--data.source nowhere", "cifar10"),
+        ("--seed_everything -1", "--seed_everything"),
+        ("--trainer.max_epochs 0", "max_epochs"),
+        ("--trainer.max_epochs -1", "needs an end"),
+        ("--trainer.accumulate_grad_batches 0", "accumulate_grad_batches"),
+        ("--trainer.accelerator abacus", "abacus"),
+        ("--trainer.precision bf16-true", "bf16-mixed"),
+        ("--trainer.val_check_interval 999", "val_check_interval"),
+        ("--model.schedule plateau --data.val_fraction 0", "--model.plateau_on train_loss"),
+        ("--ckpt_path gone.ckpt", "gone.ckpt"),
+        ("--ckpt_path last", "no run"),
+        ("--name ../outside", "plain folder name"),
+    ],
+)
+def test_bad_options_get_one_message_and_leave_no_folder(fit, options, message):
+    assert message in fit(*options.split(), status=2)
+    assert not list(LOGS.glob("*"))
+
+
+@pytest.mark.parametrize("command", ["validate", "test"])
+def test_scoring_needs_a_checkpoint(run, command):
+    assert "--ckpt_path is required" in run(command, status=2)
+
+
+def test_scoring_keeps_the_inputs_of_training(run, trained):
+    assert "has 0.1, not 0.5" in run("validate", "--ckpt_path", trained, "--data.val_fraction", 0.5, status=2)
+
+
+def test_configs_stack_and_flags_win_wherever_they_stand(run):
+    Path("mine.yaml").write_text("model: {lr: 0.5, warmup: 0.25}")
+    printed = yaml.safe_load(
+        run("fit", "--model.lr", 0.3, "--config", "tutorial", "--config=mine.yaml", "--print_config")
+    )
+    assert (printed["model"]["lr"], printed["model"]["warmup"], printed["model"]["net"]) == (0.3, 0.25, "tutorial")
+
+
+def test_a_config_as_people_type_it(fit, tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    Path("typed.yml").write_bytes("\ufeffmodel:\r\n  lr: 1e-3  # café\r\ndata:\r\n  root: ~/cache\r\n".encode())
+    fit("--config", "~/typed.yml")
+    settings = yaml.safe_load((LOGS / "version_0" / "config.yaml").read_text())
+    assert (settings["model"]["lr"], Path(settings["data"]["root"])) == (0.001, tmp_path.resolve() / "cache")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [(b"model: {lrr: 1}", "lrr"), (b"model:\n\tlr: 1", "line 2"), ("model: {}".encode("utf-16"), "UTF-8")],
+)
+def test_a_bad_config_is_named(fit, text, message):
+    Path("bad.yaml").write_bytes(text)
+    output = fit("--config", "bad.yaml", status=2)
+    assert message in output
+    assert "bad.yaml" in output
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help(run, command):
+    assert f"python -m project {command}" in run(command, "--help")
+
+
+def test_fit_help_has_the_common_options_first(run):
+    text = run("fit", "--help")
+    assert text.index("--ckpt_path") < text.index("--model.lr") < text.index("--data.source") < text.index("--trainer.")
+
+
+@pytest.mark.parametrize("word", ["--help", "--version", "compare"])
+def test_quick_commands_do_not_import_torch(word):
+    code = f"import sys; from project.__main__ import main; main([{word!r}]); sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
