@@ -38,3 +38,5 @@ bench: $(READY) ## Time the recipes beside the baselines; BENCH=NAME runs anothe
 
 rename: $(READY) ## Rename the package: make rename NAME=birds
 	$(BIN)/python scripts/rename.py "$(NAME)"
+	$(BIN)/ruff check --quiet --select I --fix .
+	$(BIN)/ruff format --quiet .

@@ -5,7 +5,6 @@ data:
   batch_size: 32
   flip: false
   shift: 0
-  ramp: []
   min_batches: 0
 trainer:
   max_epochs: 20

@@ -4,6 +4,5 @@ model:
 data:
   source: demo
   batch_size: 50
-  ramp: []
 trainer:
   max_epochs: 6

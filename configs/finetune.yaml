@@ -9,7 +9,6 @@ model:
 data:
   batch_size: 32
   shift: 0
-  ramp: []
   min_batches: 0
 trainer:
   max_epochs: 5

@@ -10,7 +10,6 @@ data:
   batch_size: 4
   flip: false
   shift: 0
-  ramp: []
   mean: [0.5, 0.5, 0.5]
   std: [0.5, 0.5, 0.5]
 trainer:

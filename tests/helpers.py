@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import shutil
 import subprocess
 import sys
 from collections import defaultdict
@@ -27,6 +28,15 @@ def make_folder(path, counts=None, seed=0):
         for number in range(count):
             pixels = demo.draw(list(demo.SHAPES)[shape % 10], chance)
             Image.fromarray(pixels).save(path / name / f"{number}.png")
+    return path
+
+
+def copy_repository(path):
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "stored", "*.png")
+    for name in ("src", "configs", "docs", "scripts", "tests", "benchmarks"):
+        shutil.copytree(REPOSITORY / name, path / name, ignore=ignored)
+    for name in ("pyproject.toml", "README.md", "LICENSE", "Makefile"):
+        shutil.copy(REPOSITORY / name, path)
     return path
 
 

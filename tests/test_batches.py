@@ -66,12 +66,3 @@ def test_images_turn_round_each_epoch_unless_flip_is_off(run, monkeypatch, flip)
     monkeypatch.setattr(Classifier, "training_step", recording_step)
     run("fit", "--config", "demo", "--data.shift", 0, "--data.flip", flip, "--trainer.max_epochs", 2)
     assert epochs[1] == (mirrored if flip else epochs[0])
-
-
-def test_the_ramp_sets_the_resolution_of_the_first_epochs(run, monkeypatch):
-    sizes, step = {}, Classifier.training_step
-    monkeypatch.setattr(
-        Classifier, "training_step", lambda m, b, i: (sizes.update({m.current_epoch: b[0].shape[2]}), step(m, b, i))[1]
-    )
-    run("fit", "--config", "demo", "--data.ramp", "[0.5, 0.75]", "--trainer.max_epochs", 3)
-    assert sizes == {0: 16, 1: 24, 2: 32}

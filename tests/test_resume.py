@@ -23,10 +23,12 @@ class Killed(BaseException):
     """Ends a run with no chance to save."""
 
 
-@pytest.fixture(autouse=True)
-def net_with_dropout(monkeypatch):
+@pytest.fixture
+def fit(fit, monkeypatch):
+    """With dropout, so that random state matters."""
     plain = nets.NETS["fast-small"]
     monkeypatch.setitem(nets.NETS, "fast-small", lambda *args: torch.nn.Sequential(torch.nn.Dropout(0.1), plain(*args)))
+    return fit
 
 
 @pytest.fixture
@@ -72,7 +74,7 @@ def test_stopping_after_every_batch_changes_nothing(fit, interrupt):
     "options",
     [
         *(f"--model.schedule {name} --model.warmup 0.2" for name in SCHEDULES if name != "plateau"),
-        "--model.optimizer sgd --model.weight_decay 0.01 --data.ramp [1.0] --data.min_batches 8",
+        "--model.optimizer sgd --model.weight_decay 0.01 --data.min_batches 8",
         "--model.optimizer adamw --trainer.gradient_clip_val 0.5 --model.balance_classes true",
         "--trainer.accumulate_grad_batches 4 --trainer.log_every_n_steps 1",
         "--trainer.val_check_interval 2",
@@ -92,7 +94,8 @@ def test_resume_is_exact_with(fit, interrupt, options):
 
 def test_plateau_and_early_stopping_go_on_where_they_were(fit, interrupt, monkeypatch):
     monkeypatch.setattr(Schedule, "PATIENCE", 1)
-    options = f"--model.schedule plateau --model.lr 0.9 --trainer.max_epochs 20 {STOP_EARLY} --trainer.callbacks.patience 7".split()
+    options = ["--model.schedule", "plateau", "--model.lr", 0.9, "--trainer.max_epochs", 20]
+    options += [*STOP_EARLY.split(), "--trainer.callbacks.patience", 7]
     fit("--name", "whole", *options)
     assert len(rows("whole")) == 8
     assert float(rows("whole")[-1]["lr"]) < 0.1
@@ -238,9 +241,9 @@ def test_another_checkpoint_goes_on_in_a_new_folder(fit, run, interrupt):
     assert summary("version_0")["val_acc"] == summary("whole")["val_acc"]
 
 
-def test_a_name_is_never_overwritten(fit, run, trained):
+def test_a_name_is_never_overwritten(run, trained):
     before = files(trained)
-    assert "already exists" in fit("--name", "done", status=2)
+    assert "already exists" in run("fit", "--config", "demo", "--name", "done", status=2)
     assert files(trained) == before
     (trained / "checkpoints" / "last.ckpt").unlink()
     assert "last.ckpt is missing" in run("fit", "--ckpt_path", trained, status=2)

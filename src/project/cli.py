@@ -20,6 +20,7 @@ from .runs import console, hardware, recipes
 from .runs.checkpoint import SafeCheckpointIO
 from .runs.folder import Run, flatten
 from .runs.lifecycle import Lifecycle
+from .runs.options import check_trainer_options
 from .runs.settings import START_ANEW, CommandLine, as_dict
 
 TRAINER_DEFAULTS = {
@@ -36,7 +37,7 @@ def fit(args: list[str]) -> Run | None:
     """Train a model, or resume a run."""
     with output_from_rank_zero():
         cli = CLI(fit, args)
-        if cli.trainer.fast_dev_run:  # Lightning's smoke test leaves no files
+        if cli.config.trainer.fast_dev_run:  # Lightning's smoke test leaves no files
             cli.trainer.fit(cli.model, datamodule=cli.datamodule)
             print("fast_dev_run passed.")
             return None
@@ -125,7 +126,7 @@ class CLI(LightningCLI):
         else:
             # The data comes first, because it settles the classes that the net is built for.
             self.datamodule = ImageData(**config.data.as_dict())
-            spec = self.datamodule.load(saved and saved.spec)
+            spec = self.datamodule.load(saved.spec if saved else None)
             self.model = restore_model(saved, compile=config.model.compile) if saved else self.new_model(spec)
         print(f"Data: {self.datamodule.hparams.source}, {self.datamodule.describe()}")
         if saved and self.fitting:
@@ -148,17 +149,10 @@ class CLI(LightningCLI):
         return model
 
     def new_trainer(self) -> Trainer:
-        self.config_init = self.parser.instantiate_classes(self.config)
+        self.config_init = self.parser.instantiate(self.config)
         options, data = self.config_init.trainer, self.datamodule
         precision = str(options.precision or hardware.best_precision(options.accelerator))
-        require(
-            precision in ("32", "32-true", "16", "16-mixed", "bf16", "bf16-mixed"),
-            f"--trainer.precision must be 32-true, bf16-mixed or 16-mixed, not {precision}.",
-        )
-        require(
-            not any(word in str(options.strategy) for word in ("spawn", "fork", "notebook")),
-            "Use --trainer.strategy ddp, which starts each device's process afresh.",
-        )
+        check_trainer_options(options)
         torch.backends.cudnn.allow_tf32 = False  # evaluation is true fp32
         callbacks, plugins = as_list(options.callbacks), as_list(options.plugins)
         if options.enable_progress_bar is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
@@ -185,4 +179,5 @@ def as_list(value: Any) -> list[Any]:
 
 
 def output_from_rank_zero() -> Any:
-    return contextlib.redirect_stdout(io.StringIO()) if rank_zero_only.rank else contextlib.nullcontext()
+    rank = rank_zero_only.rank  # type: ignore[attr-defined]
+    return contextlib.redirect_stdout(io.StringIO()) if rank else contextlib.nullcontext()

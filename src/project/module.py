@@ -129,16 +129,19 @@ class Classifier(L.LightningModule):
                 self.plain_scores.update(self(images, tta=False), labels)
 
     def on_validation_epoch_end(self) -> None:
-        split = "test" if self.trainer.testing else "val"
-        self.log_scores(split, self.eval_scores)
+        self.log_scores(self.split, self.eval_scores)
         if self.hparams.tta:
-            self.log_scores(f"{split}_plain", self.plain_scores)
-        if split == "val":
+            self.log_scores(f"{self.split}_plain", self.plain_scores)
+        if self.split == "val":
             self.temperature.copy_(self.best_temperature.compute())
         self.best_temperature.reset()
 
     test_step = validation_step
     on_test_epoch_end = on_validation_epoch_end
+
+    @property
+    def split(self) -> str:
+        return "test" if self.trainer.testing else "val"
 
     def log_scores(self, split: str, scores: Scores) -> None:
         # `compute` has already summed over devices, so every device logs the same value.

@@ -4,7 +4,6 @@ Draw from torch's global generator, which is reseeded before each batch, and res
 """
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -18,8 +17,3 @@ def crop_and_flip(images: Tensor, size: int, shift: int, mirrored: Tensor) -> Te
     ys = ys + stored * torch.arange(count, device=device)[:, None]
     pixels = (stored * ys[:, :, None] + xs[:, None, :]).flatten()
     return images.reshape(-1, 3).index_select(0, pixels).view(count, size, size, 3)
-
-
-def shrink(images: Tensor, scale: float) -> Tensor:
-    """Normalised images at a lower resolution. Early epochs learn nearly as much from them, far faster."""
-    return F.interpolate(images, size=max(round(images.shape[-1] * scale), 16), mode="bilinear")

@@ -5,8 +5,8 @@ import os
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
-import lightning as L
 import numpy as np
 import torch
 from torch import Tensor
@@ -21,7 +21,7 @@ class TrainOrder:
     It also works as a DataLoader's `batch_sampler`.
     """
 
-    def __init__(self, trainer: L.Trainer, size: int, batch_size: int, min_batches: int = 0) -> None:
+    def __init__(self, trainer: Any, size: int, batch_size: int, min_batches: int = 0) -> None:
         self.trainer, self.size, self.device = trainer, size, torch.device("cpu")
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0))  # where seed_everything leaves it
         starts = list(range(0, size, batch_size))

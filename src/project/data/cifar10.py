@@ -80,5 +80,5 @@ def unpack(archive: Path, root: Path) -> None:
         for member in tar:
             if (name := Path(member.name).name) in checksums():
                 with replacing(partial / name, binary=True) as file:
-                    shutil.copyfileobj(tar.extractfile(member), file)  # type: ignore[misc]
+                    shutil.copyfileobj(tar.extractfile(member), file)  # type: ignore[misc, arg-type]
     partial.rename(root / CIFAR10.base_folder)

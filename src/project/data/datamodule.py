@@ -33,7 +33,6 @@ class ImageData(L.LightningDataModule):
         val_fraction: The share of training images held out, if the source has no validation split.
         flip: Whether images may be mirrored. Turn it off for text, digits and the like.
         shift: How many pixels a training crop may reach past the image's edge.
-        ramp: The resolution of each of the first epochs, as a share of image_size.
         min_batches: An epoch goes over a small folder several times, to have this many batches.
         mean: For normalisation, of pixels from 0 to 1. By default a pretrained net's, or the source's.
         std: As for mean.
@@ -52,7 +51,6 @@ class ImageData(L.LightningDataModule):
         val_fraction: float = 0.1,
         flip: bool = True,
         shift: int = 2,
-        ramp: list[float] | None = None,
         min_batches: int = 50,
         mean: list[float] | None = None,
         std: list[float] | None = None,
@@ -67,7 +65,6 @@ class ImageData(L.LightningDataModule):
         require_within("data", "0 or more", min_batches=min_batches)
         require(16 <= image_size <= 2048, f"--data.image_size must be from 16 to 2048, not {image_size}.")
         require(0 <= shift < image_size, f"--data.shift must be from 0 to below the image size, not {shift}.")
-        require(all(0 < scale <= 1 for scale in ramp or []), "--data.ramp takes values above 0, up to 1.")
         require(mean is None or len(mean) == 3, "--data.mean takes three values.")
         require(std is None or (len(std) == 3 and min(std) > 0), "--data.std takes three values above 0.")
         require(not Path(root).is_file(), f"--data.root must be a folder, and {root} is a file.")
@@ -102,9 +99,7 @@ class ImageData(L.LightningDataModule):
 
     def augmented(self, images: Tensor, mirrored: Tensor) -> Tensor:
         images = augment.crop_and_flip(images, self.spec.image_size, self.hparams.shift, mirrored & self.spec.flip)
-        images = self.spec.normalise(images)
-        ramp, epoch = self.hparams.ramp or [], self.trainer.current_epoch
-        return augment.shrink(images, ramp[epoch]) if epoch < len(ramp) else images
+        return self.spec.normalise(images)
 
     def plain(self, images: Tensor) -> Tensor:
         return self.spec.normalise(self.spec.crop(images))

@@ -62,7 +62,7 @@ class Findings:
 
     def row(self, index: int) -> dict[str, Any]:
         return {
-            "item": self.split.items[self.split.rows[index]],
+            "item": self.split.items[int(self.split.rows[index])],
             "true": self.classes[self.labels[index]],
             "label": self.classes[self.guesses[index]],
             "probability": self.confidence[index].item(),

@@ -44,7 +44,7 @@ def confusion(findings: Findings, names: Names) -> Figure:
     shares = counts / counts.sum(dim=1, keepdim=True).clamp(min=1)
     image = axes.imshow(shares.numpy(), cmap="Blues", vmin=0, vmax=1)
     figure.colorbar(image, shrink=0.6, format=PercentFormatter(1), label="Share of the true class")
-    style = names.style | {"fontsize": min(9, 1000 / len(labels))}
+    style: dict[str, Any] = names.style | {"fontsize": min(9, 1000 / len(labels))}
     axes.set_xticks(
         range(len(labels)),
         labels,

@@ -31,7 +31,7 @@ def report(args: list[str]) -> None:
     options = parser.parse_args(args)
     run = find_run(options.run)
     summary, history, folder = run.summary(), read_history(run), run.path / "report"
-    page = {
+    page: dict[str, Any] = {
         "name": run.path.resolve().name,
         "status": run.status(),
         "summary": summary,

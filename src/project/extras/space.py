@@ -53,8 +53,14 @@ class Space:
         longest = max(map(len, ends.values()))
         return [{key: values[i % len(values)] for key, values in ends.items()} for i in range(longest)]
 
+    def learn_types(self, config: Any) -> None:
+        """`{low: 0, high: 1}` is a range of whole numbers only if its option takes nothing else."""
+        for key, values in self.options.items():
+            if isinstance(values, dict) and isinstance(config.get(key), float):
+                values.update(low=float(values["low"]), high=float(values["high"]))
+
     def distributions(self) -> dict[str, Any]:
-        """A list is searched by position, because Optuna can't store a value such as [0.5, 0.75]."""
+        """A list is searched by position, because Optuna can't store a value such as [0.5, 0.5, 0.5]."""
         kinds, result = optuna.distributions, {}
         for key, values in self.options.items():
             if isinstance(values, list):

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import io
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -70,12 +71,15 @@ def sweep(args: list[str]) -> None:
 
 def rehearse(space: Space, common: list[str]) -> Path:
     """Build, without training, runs that cover every value, so a bad one is refused now. Returns their root."""
+    moving = re.search(r"--weights[ =](best|last)( |$)", " ".join(common))
+    require(not moving, "In a sweep, give --weights a run folder or a file: each trial becomes the newest run.")
     for values in space.extremes():
         with contextlib.redirect_stdout(io.StringIO()):
             built = cli.CLI(cli.fit, [*common, *flags(values)])
+        space.learn_types(built.config)
         require(not built.plan.run and not built.plan.saved, "A sweep can't take --ckpt_path. Try --weights.")
         require(built.trainer.world_size == 1, "A sweep runs each trial on one device.")
-        require(not built.trainer.fast_dev_run, "A sweep can't take --trainer.fast_dev_run, which keeps no run.")
+        require(not built.config.trainer.fast_dev_run, "A sweep can't take --trainer.fast_dev_run, which keeps no run.")
         ranked = built.trainer.limit_val_batches or list(values) == ["seed_everything"]
         require(ranked, "Trials are ranked on validation, and these have none. Add --data.val_fraction 0.1.")
     return built.plan.root

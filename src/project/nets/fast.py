@@ -24,12 +24,16 @@ def fast(num_classes: int, image_size: int, widths: tuple[int, int, int]) -> nn.
 
 
 def convolution(inputs: int, outputs: int, kernel: int = 3, pool: bool = False) -> nn.Module:
-    conv = nn.Conv2d(inputs, outputs, kernel, padding=(kernel - 1) // 2, bias=False)
+    conv = nn.Conv2d(inputs, outputs, kernel, padding=0 if pool else 1, bias=False)
     nn.init.dirac_(conv.weight.data[:inputs])  # starting as the identity lets the signal through at once
     norm = nn.BatchNorm2d(outputs, momentum=0.4)  # short runs change too fast for the usual 0.1
     norm.weight.requires_grad = False
+    if not pool:
+        return nn.Sequential(conv, norm, nn.GELU())
+    # Sides are odd here, and pooling drops the last row and column. Padding only the first saves computing them.
+    pad = nn.ZeroPad2d((1, 0, 1, 0)) if kernel == 3 else nn.Identity()
     # Pooling first leaves a quarter of the pixels to normalise and activate.
-    return nn.Sequential(conv, nn.MaxPool2d(2) if pool else nn.Identity(), norm, nn.GELU())
+    return nn.Sequential(pad, conv, nn.MaxPool2d(2), norm, nn.GELU())
 
 
 class Residual(nn.Module):

@@ -31,7 +31,7 @@ def inputs(net: str) -> dict[str, Any]:
 def create(net: str, num_classes: int, image_size: int, pretrained: bool = False) -> nn.Module:
     import timm
 
-    size = {"img_size": image_size} if published(net).fixed_input_size else {}  # as transformers need
+    size: Any = {"img_size": image_size} if published(net).fixed_input_size else {}  # as transformers need
     return timm.create_model(net.removeprefix(PREFIX), pretrained, num_classes=num_classes, **size)
 
 

@@ -19,7 +19,7 @@ def tutorial(num_classes: int, image_size: int) -> nn.Module:
         block(3, 32, 64),
         block(64, 128, 128),
         block(128, 256, 256),
-        nn.AdaptiveAvgPool2d(4),  # changes nothing at 32 pixels, and lets other sizes in
+        nn.Identity() if image_size == 32 else nn.AdaptiveAvgPool2d(4),
         nn.Flatten(),
         nn.Linear(256 * 4 * 4, 1024),
         nn.ReLU(),

@@ -68,7 +68,7 @@ class Progress(ProgressBar):
     def disable(self) -> None:
         self.enabled = False
 
-    def on_train_batch_end(self, trainer: L.Trainer, model: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_end(self, trainer: Any, model: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         self.advance(f"Epoch {trainer.current_epoch + 1}", batch_idx, self.total_train_batches)
         # Reading a figure makes a GPU wait, so it is done only when Lightning logs anyway.
         if self.bar and not self.bar.disable and (batch_idx + 1) % max(trainer.log_every_n_steps, 1) == 0:
@@ -79,17 +79,11 @@ class Progress(ProgressBar):
             }
             self.bar.set_postfix(running | trainer.progress_bar_metrics, refresh=False)
 
-    def on_validation_batch_end(
-        self,
-        trainer: L.Trainer,
-        model: Any,
-        outputs: Any,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
-    ) -> None:
-        total = trainer.num_test_batches if trainer.testing else trainer.num_val_batches
-        self.advance("Testing" if trainer.testing else "Validating", batch_idx, sum(total))
+    def on_validation_batch_end(self, trainer: L.Trainer, *args: Any, **kwargs: Any) -> None:
+        self.advance("Validating", 0, sum(trainer.num_val_batches))
+
+    def on_test_batch_end(self, trainer: L.Trainer, *args: Any, **kwargs: Any) -> None:
+        self.advance("Testing", 0, sum(trainer.num_test_batches))
 
     def advance(self, title: str, done: int, total: float) -> None:
         if self.bar is None:
@@ -102,5 +96,4 @@ class Progress(ProgressBar):
             self.bar.close()
         self.bar = None
 
-    on_test_batch_end = on_validation_batch_end
     on_validation_start = on_validation_end = on_test_end = on_train_epoch_end = on_exception = close

@@ -44,8 +44,8 @@ class Run:
     def summary(self) -> dict[str, Any]:
         path = self.path / "summary.json"
         try:
-            return json.loads(path.read_bytes()) if path.exists() else {}
-        except ValueError as error:
+            return dict(json.loads(path.read_bytes())) if path.exists() else {}
+        except (TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged: {error}") from error
 
     def write_summary(self, summary: dict[str, Any]) -> None:
@@ -135,7 +135,7 @@ def find_checkpoint(ref: str, name: str | None = None, root: Path = RUNS) -> Pat
 
 
 def flatten(settings: dict[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for group, value in settings.items():
         flat |= {f"{group}.{key}": value[key] for key in value} if isinstance(value, dict) else {group: value}
     return flat

@@ -1,5 +1,6 @@
 """What a run runs on: the precision that suits it, and the record of it."""
 
+import functools
 import platform
 import re
 import shutil
@@ -63,4 +64,4 @@ def sum_in_rank_order(state: None, bucket: dist.GradBucket) -> torch.futures.Fut
     """A DDP hook. DDP regroups gradients after its first step, which reorders a sum of three or more."""
     parts = [torch.empty_like(bucket.buffer()) for _ in range(dist.get_world_size())]
     work = dist.all_gather(parts, bucket.buffer(), async_op=True)
-    return work.get_future().then(lambda _: sum(parts) / len(parts))
+    return work.get_future().then(lambda _: functools.reduce(torch.add, parts) / len(parts))

@@ -29,7 +29,7 @@ class Journal(L.Callback):
     def start_clock(self, *args: Any, **kwargs: Any) -> None:
         self.ticking_since = self.ticking_since or time.perf_counter()
 
-    def stop_clock(self, trainer: L.Trainer, *args: Any) -> None:
+    def stop_clock(self, trainer: L.Trainer, *args: Any, **kwargs: Any) -> None:
         if self.ticking_since:
             torch.get_device_module(trainer.strategy.root_device).synchronize()
         self.seconds, self.ticking_since = self.train_seconds(), None
@@ -50,7 +50,7 @@ class Journal(L.Callback):
             grid = make_grid(batch[0][:32].float().cpu(), normalize=True)
             self.board.experiment.add_image("augmented_images", grid, 0)
 
-    def on_before_optimizer_step(self, trainer: L.Trainer, model: Any, optimizer: Any) -> None:
+    def on_before_optimizer_step(self, trainer: Any, model: Any, optimizer: Any) -> None:
         if trainer.log_every_n_steps and (trainer.global_step + 1) % trainer.log_every_n_steps == 0:
             for logger in trainer.loggers:
                 logger.log_metrics({"lr": self.lr}, trainer.global_step)

@@ -41,7 +41,7 @@ class Lifecycle(L.Callback):
                 self.open_folder(held)
             try:
                 with self.saver.handlers:
-                    trainer.fit(model, datamodule=data, ckpt_path=self.plan.saved and self.plan.saved.path)
+                    trainer.fit(model, datamodule=data, ckpt_path=self.plan.saved.path if self.plan.saved else None)
                 self.finish(model)
             except BaseException as error:
                 self.abandon(error, held)
@@ -71,7 +71,8 @@ class Lifecycle(L.Callback):
                 checkpoint.write(plan.saved.contents, self.run.checkpoint(which))
         write_text(self.run.config, as_yaml(self.settings))
         # Read again under the lock: the process before us may have saved since we looked.
-        contents = checkpoint.read(last).contents if last.exists() else {}
+        plan.saved = checkpoint.read(last) if last.exists() else None
+        contents = plan.saved.contents if plan.saved else {}
         if contents:
             self.journal.restore(contents["journal"])
             self.saver.best = contents["resume"]["best"]
@@ -111,7 +112,7 @@ class Lifecycle(L.Callback):
             scores = dict(trainer.test(model, datamodule=self.data, ckpt_path=source, verbose=False)[0])
         if not trainer.is_global_zero:
             return
-        results = self.best_metrics() | scores
+        results: dict[str, Any] = self.best_metrics() | scores
         for name in ("loss", "accuracy") if self.journal.history else ():
             figure = plots.curve(name, self.journal.history, results.get("best_epoch"))
             plots.save(figure, self.run.path / "report" / f"{name}.png")

@@ -43,7 +43,7 @@ class Saver(Checkpoint):
             trainer.callback_metrics.update(self.restored["callback_metrics"])
             restore_metrics(model, self.restored["metric_states"][trainer.global_rank :: trainer.world_size])
 
-    def on_train_batch_end(self, trainer: L.Trainer, model: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_end(self, trainer: Any, model: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if not internals.between_steps(trainer):
             return
         # Reading the loss, or agreeing with other devices, makes a GPU wait. So it is done seldom there.

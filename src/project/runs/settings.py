@@ -14,7 +14,7 @@ from .. import nets
 from ..errors import InputError, require
 from . import checkpoint, recipes
 from .checkpoint import Saved
-from .folder import RUNS, Run, find_checkpoint, find_run, flatten, named
+from .folder import RUNS, Run, all_runs, find_checkpoint, find_run, flatten, named
 from .options import FIXED_BY_CHECKPOINT, SETTLED_AT_START, WHERE_AND_HOW
 
 START_ANEW = "To start a new run instead, leave out --ckpt_path (--weights REF starts one from these weights)."
@@ -46,6 +46,10 @@ class CommandLine:
         try:
             return self.parser.parse_args([*(f"--config={path}" for path in configs), *flags], defaults=defaults)
         except argparse.ArgumentError as error:
+            if len(configs) == 1 and not flags:
+                raise InputError(f"{configs[0]}: {error}") from error
+            for path in configs:  # the parser doesn't say which file was at fault
+                self.parse([path], [])
             raise InputError(str(error)) from error
 
     def for_fit(self) -> Plan:
@@ -75,8 +79,9 @@ class CommandLine:
         else:
             origin = find_run(ref, name, self.root)
             path = origin.checkpoint("last")
+            summary = origin.summary()  # a run stopped before its first save starts again
             require(
-                path.exists() or not origin.summary().get("epochs"),
+                path.exists() or (summary.get("epochs", 0) <= 1 and summary.get("status") != "finished"),
                 f"{path} is missing. Name another checkpoint to go on from, in a new folder.",
             )
         plan = Plan(self.parse([origin.config] if origin else [], []), self.root)
@@ -154,7 +159,10 @@ def start_from_weights(plan: Plan, flags: Namespace) -> None:
     """Take the net from --weights, and the input size and normalisation from whatever was pretrained."""
     config, inputs = plan.config, {}
     if config.weights:
-        plan.weights = checkpoint.read(find_checkpoint(config.weights, None, plan.root))
+        # Under DDP the newest run may already be this one, so look for the newest that has weights.
+        trained = [run.path for run in all_runs(plan.root) if run.checkpoint("last").exists()]
+        name = str(trained[-1].relative_to(plan.root)) if trained else None
+        plan.weights = checkpoint.read(find_checkpoint(config.weights, name, plan.root))
         spec, net = plan.weights.spec, plan.weights.model["net"]
         require(flags.get("model.net", net) == net, f"--weights holds the net {net}, not {config.model.net}.")
         config.weights, config.model.net = str(plan.weights.path.resolve()), net
@@ -173,7 +181,7 @@ def stored_settings(saved: Saved) -> dict[str, Any]:
 
 def as_dict(parser: ArgumentParser, config: Namespace) -> dict[str, Any]:
     """The settings that config.yaml holds, as plain values by dotted name."""
-    settings = flatten(yaml.safe_load(parser.dump(config, skip_none=False)))
+    settings = flatten(yaml.safe_load(parser.dump(config, skip_unset=False)))
     return {key: value for key, value in settings.items() if key not in ("name", "ckpt_path")}
 
 

@@ -1,0 +1,1 @@
+"""Measurements. Run one with `make bench BENCH=NAME`, on an idle machine."""

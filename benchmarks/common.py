@@ -1,0 +1,46 @@
+"""What the benchmarks share."""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+
+def parser_with_root(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data.root", dest="root", type=lambda word: Path(word).resolve(), default="data")
+    return parser
+
+
+def fit_command(home: Path, name: str, *options: object) -> list[str]:
+    """Starts the run `name` under `home`, or resumes it."""
+    where = ["--trainer.default_root_dir", home, "--name", name, "--ckpt_path", "last"]
+    return [sys.executable, "-m", "project", "fit", *map(str, [*where, *options])]
+
+
+def run_folder(home: Path, name: str) -> Path:
+    return home / "lightning_logs" / name
+
+
+def watch(command: list[str]) -> dict[str, float]:
+    """Run a command. Returns its wall time and its peak memory, with and without mapped files."""
+    started, peak, private = time.perf_counter(), 0, 0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            memory = process.memory_info()
+            peak, private = max(peak, memory.rss), max(private, memory.rss - getattr(memory, "shared", 0))
+            time.sleep(0.05)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return {"wall_seconds": time.perf_counter() - started, "peak_gb": peak / 1e9, "private_gb": private / 1e9}
+
+
+def timed_fit(home: Path, name: str, *options: object) -> dict[str, Any]:
+    """A whole run in its own process: its summary.json, wall time and memory."""
+    measured = watch(fit_command(home, name, *options))
+    return json.loads((run_folder(home, name) / "summary.json").read_text()) | measured

@@ -1,0 +1,10 @@
+# Aims at 94% on CIFAR-10, with all 50,000 images and test-time augmentation. See docs/performance.md.
+model:
+  net: fast-large
+  tta: true
+  temperature: 0.5  # there is no validation split to fit one on
+data:
+  batch_size: 500
+  val_fraction: 0
+trainer:
+  max_epochs: 10

@@ -1,0 +1,103 @@
+"""The commands and examples in the README and docs work, on small data."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from project import cli
+from project.__main__ import COMMANDS
+from project.data import datamodule, demo
+
+from .helpers import REPOSITORY, SMALL, assert_same_run, copy_repository, make_folder, summary
+
+PAGES = {path.name: path.read_text("utf-8") for path in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]}
+EXAMPLES = dict(re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", PAGES["extending.md"], re.DOTALL | re.MULTILINE))
+
+
+def commands(page):
+    blocks = "".join(re.findall(r"```sh\n(.*?)```", PAGES[page], re.DOTALL))
+    return [shlex.split(line, comments=True) for line in re.findall(r"^python -m project (.*)", blocks, re.MULTILINE)]
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_links_lead_somewhere(page):
+    folder = REPOSITORY if page == "README.md" else REPOSITORY / "docs"
+    assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", PAGES[page]) if not (folder / link).exists()] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", sorted(page for page in PAGES if commands(page)))
+def test_the_commands_run(run, fit, monkeypatch, page):
+    monkeypatch.setitem(datamodule.SOURCES, "cifar10", demo.load)
+    monkeypatch.setitem(cli.TRAINER_DEFAULTS, "limit_train_batches", 1)
+    make_folder(Path("photos"), {"cats": 4, "dogs": 4})
+    make_folder(Path("new-photos"), {"cats": 3, "dogs": 3}, seed=1)
+    Image.open("photos/cats/0.png").save("photo.jpg")
+    shutil.copytree(REPOSITORY / "configs", "configs")
+    fit()
+    for words in commands(page):
+        if "ddp" in words:  # its children run the command line again, so it needs a process of its own
+            small = ["--data.source", "photos", *SMALL, "--trainer.accelerator", "cpu"]
+            subprocess.run([sys.executable, "-m", "project", *words, *small], check=True)
+        elif words[0] in COMMANDS:
+            run(*words)
+    for block in re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL):
+        if "onnxruntime" not in block:  # test_export.py runs that one
+            exec(block, {})
+
+
+def apply(diff, root):
+    header, body = diff.split("\n", 1)
+    path = root / header.removeprefix("+++ ")
+    text = path.read_text("utf-8") if path.exists() else ""
+    for hunk in body.split("@@\n"):
+        lines = hunk.splitlines(keepends=True)
+        old, new = ("".join(line[1:] for line in lines if line[0] != sign) for sign in "+-")
+        assert text.count(old) == 1
+        text = text.replace(old, new)
+    path.write_text(text, "utf-8")
+
+
+WHOLE_AND_STOPPED = """
+import signal, sys
+from project.__main__ import COMMANDS, main
+from project.module import Classifier
+
+assert main(["fit", "--name", "whole", *sys.argv[1:]]) == 0
+Classifier.on_train_batch_start = lambda self, batch, index: index == 2 and signal.raise_signal(signal.SIGTERM)
+statuses = [main(["fit", "--name", "stopped", "--ckpt_path", "last", *sys.argv[1:]]) for _ in range(3)]
+assert statuses == [143, 143, 0]
+print(list(COMMANDS))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("title", EXAMPLES)
+def test_each_example_of_extending_trains_and_resumes_exactly(fit, photos, title):
+    root = copy_repository(Path("copy").resolve())
+    for diff in re.findall(r"```diff\n(.*?)```", EXAMPLES[title], re.DOTALL):
+        apply(diff, root)
+    if title == "Delete extras/":
+        shutil.rmtree(root / "src" / "project" / "extras", ignore_errors=True)
+    options = " ".join(re.findall(r"`(--(?:model.net|data.source|config) (?!photos)\w+)`", EXAMPLES[title])).split()
+    line = [sys.executable, "-c", WHOLE_AND_STOPPED, "--data.source", photos, *SMALL, "--trainer.max_epochs", "2"]
+    environment = os.environ | {"PYTHONPATH": str(root / "src")}
+    result = subprocess.run([*line, *options], env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert_same_run("whole", "stopped")
+    fit("--name", "unedited")
+    if title == "Log another metric":
+        assert "val_f1" in summary("whole")
+    elif title == "Delete extras/":
+        assert result.stdout.endswith("['fit', 'validate', 'test', 'predict']\n")
+    elif "logger" in title:
+        assert list(Path("csv_logs").rglob("metrics.csv"))
+    else:
+        assert summary("whole")["train_loss"] != summary("unedited")["train_loss"]

@@ -1,0 +1,59 @@
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from project import load, nets
+
+from .helpers import REPOSITORY
+
+export = pytest.importorskip("project.extras.export")
+
+
+def assert_the_docs_example_agrees_with_predict(run, photos):
+    run("export", "--ckpt_path", "best", "--output", "model.onnx")
+    assert [path.name for path in Path().glob("*model.onnx*")] == ["model.onnx"]
+    assert str(REPOSITORY).encode() not in Path("model.onnx").read_bytes()
+    blocks = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs" / "predict.md").read_text("utf-8"), re.DOTALL)
+    (example,) = [block for block in blocks if "onnxruntime" in block]
+    predictor = load("best")
+    for name, size in [("cats", (90, 60)), ("dogs", (33, 47)), ("owls", (16, 16))]:
+        Image.open(photos / name / "0.png").resize(size).save("photo.jpg")
+        variables = {}
+        exec(example, variables)
+        (expected,) = predictor.predict("photo.jpg", top_k=3)
+        actual = dict(zip(variables["classes"], variables["probabilities"], strict=True))
+        assert max(actual, key=actual.get) == expected.label
+        assert actual == pytest.approx(dict(expected.top), abs=0.001)
+
+
+def test_the_exported_model_gives_predicts_answers(run, trained, photos):
+    assert_the_docs_example_agrees_with_predict(run, photos)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("net", [*nets.NETS, "timm/resnet18.a1_in1k"])
+def test_every_shipped_net_exports(fit, run, photos, net):
+    options = ["--model.pretrained", "false", "--data.image_size", 40, "--trainer.max_epochs", 1]
+    fit("--model.net", net, "--model.optimizer", "adamw", "--model.tta", net == "fast-large", *options)
+    assert_the_docs_example_agrees_with_predict(run, photos)
+
+
+def test_a_model_that_fails_its_check_is_not_written(run, trained, monkeypatch):
+    convert = export.convert
+
+    def convert_then_change(predictor):
+        model = convert(predictor)
+        predictor.model.temperature *= 3
+        return model
+
+    monkeypatch.setattr(export, "convert", convert_then_change)
+    assert "differ" in run("export", "--ckpt_path", "best", "--output", "model.onnx", status=2)
+    assert not Path("model.onnx").exists()
+
+
+def test_a_missing_extra_gives_its_install_command(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    assert '".[onnx]"' in run("export", "--ckpt_path", "best", "--output", "model.onnx", status=2)

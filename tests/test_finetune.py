@@ -1,0 +1,95 @@
+"""Pretrained starts. The hub is stood in for by timm's own tiny test net, except in the slow test."""
+
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+import yaml
+
+from project import load
+
+from .helpers import LOGS, checkpoint, make_folder, same_weights
+
+TINY = ["--model.net", "timm/test_resnet.r160_in1k", "--data.image_size", 32, "--trainer.max_epochs", 1]
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """The weights that a download gives. Clear it to go offline."""
+    create, published = timm.create_model, timm.create_model("test_resnet", num_classes=3).state_dict()
+
+    def create_model(name, pretrained, **options):
+        net = create(name, False, **options)
+        if pretrained and not published:
+            raise ConnectionError("no network")
+        if pretrained:
+            net.load_state_dict(published)
+        return net
+
+    monkeypatch.setattr(timm, "create_model", create_model)
+    return published
+
+
+def net_weights(run, which="last"):
+    weights = checkpoint(run, which)["state_dict"]
+    return {key.removeprefix("net."): value for key, value in weights.items() if key.startswith("net.")}
+
+
+@pytest.mark.parametrize(
+    ("options", "optimizer"),
+    [
+        ("--data.source photos", "adamw"),
+        ("--model.net timm/resnet50", "adamw"),
+        ("--weights some.ckpt", "adamw"),
+        ("--config mine.yaml", "adamw"),
+        ("--data.source photos --model.net fast", "muon"),
+        ("--data.source photos --config quick", "muon"),
+        ("--model.net timm/resnet50 --model.pretrained false", "muon"),
+        ("--data.source demo", "muon"),
+    ],
+)
+def test_which_recipe_is_chosen(run, options, optimizer):
+    Path("mine.yaml").write_text("model: {net: timm/resnet50}")
+    output = run("fit", *options.split(), "--print_config")
+    assert f"optimizer: {optimizer}" in output
+    assert ("Using the finetune recipe" in output) == (optimizer == "adamw")
+
+
+@pytest.mark.parametrize("start", ["--model.net timm/resnet18", "--weights best"])
+def test_a_from_scratch_recipe_does_not_silently_wreck_weights(run, start):
+    assert "would wreck" in run("fit", "--config", "quick", *start.split(), status=2)
+
+
+def test_a_frozen_backbone_stays_as_published_and_needs_no_network_afterwards(run, hub, photos):
+    run("fit", "--data.source", photos, *TINY, "--model.freeze_backbone", "true")
+    published = dict(hub)
+    hub.clear()
+    run("fit", "--ckpt_path", "last", "--trainer.max_epochs", 2)
+    changed = {key for key, value in net_weights("version_0").items() if not torch.equal(value, published[key])}
+    assert changed == {"fc.weight", "fc.bias"}
+    assert load("best").spec.mean == timm.get_pretrained_cfg("test_resnet.r160_in1k").mean == (0.5, 0.5, 0.5)
+    assert "--model.net fast" in run("fit", "--data.source", photos, *TINY, status=2)
+    assert len(list(LOGS.iterdir())) == 1
+
+
+def test_weights_start_a_new_run_with_a_new_head_only_for_other_classes(run, trained, photos):
+    still = ["--weights", trained, "--model.lr", "1e-30", "--model.freeze_backbone", "true", "--trainer.max_epochs", 1]
+    line = ["fit", "--name", "same", "--ckpt_path", "last", "--config", "finetune", "--data.source", photos, *still]
+    assert "new head" not in run(*line)
+    assert "nothing to train" in run(*line)
+    assert same_weights(net_weights("same"), net_weights("done", "best"))
+    others = make_folder(Path("others"), {"ants": 5, "bees": 5, "cats": 5}, seed=7)
+    assert "new head" in run("fit", "--name", "other", "--data.source", others, *still)
+    before, after = net_weights("done", "best"), net_weights("other")
+    assert [key for key in before if not torch.equal(before[key], after[key])] == list(before)[-2:]
+    settings = yaml.safe_load((LOGS / "other" / "config.yaml").read_text())
+    assert (settings["model"]["net"], settings["data"]["image_size"]) == ("fast-small", 16)
+
+
+@pytest.mark.slow
+def test_the_finetune_recipe_starts_from_the_hubs_weights(run, photos):
+    run("fit", "--data.source", photos, "--trainer.max_epochs", 1)
+    published = timm.create_model("resnet18.a1_in1k", pretrained=True).state_dict()["layer3.0.conv1.weight"]
+    assert 0 < (net_weights("version_0")["layer3.0.conv1.weight"] - published).abs().max() < 1e-3
+    assert (load("best").spec.image_size, load("best").spec.stored_size) == (224, 256)

@@ -1,0 +1,177 @@
+import os
+import re
+import shutil
+import unicodedata
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+
+from project.data import cache
+from project.module import Classifier
+
+from .helpers import LOGS, assert_same_run, checkpoint, make_folder, summary
+
+CHECK = ["--trainer.fast_dev_run", "true"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="makes symbolic links")
+def test_a_messy_folder_trains_like_a_clean_one(fit):
+    for split, seed in [("train", 0), ("val", 1)]:
+        make_folder(Path("clean", split), {"crème brûlée": 9, "dogs": 8}, seed)
+    messy = Path(shutil.copytree("clean", "messy"))
+    train, val = (messy / "train").rename(messy / "Train"), (messy / "val").rename(messy / "VALIDATION")
+    (val / "crème brûlée").rename(val / unicodedata.normalize("NFD", "crème brûlée"))
+    for junk in (".DS_Store", "__MACOSX/Train/dogs/._0.png", "README.txt", "Train/notes.txt", "Train/dogs/._1.png"):
+        (messy / junk).parent.mkdir(parents=True, exist_ok=True)
+        (messy / junk).write_text("BMW is not a bitmap")
+    dogs = train / "dogs"
+    (dogs / "Thumbs.db").write_bytes(bytes(64))
+    shutil.copytree(val / "dogs", train / ".ipynb_checkpoints")
+    (train / "empty").mkdir()
+    (dogs / "deep" / "er").mkdir(parents=True)
+    for old, new in [("0.png", "Z z.JPG"), ("1.png", "no extension"), ("2.png", "deep/er/é.png")]:
+        (dogs / old).rename(dogs / new)
+    (dogs / "3.png").symlink_to((dogs / "3.png").rename("outside.png").resolve())
+    (val / "dogs").symlink_to((val / "dogs").rename("linked").resolve())
+    (dogs / "loop").symlink_to(messy.resolve())
+    Image.open(dogs / "4.png").convert("RGBA").save(dogs / "4.png", "TIFF")
+    before = sorted(messy.rglob("*"))
+
+    fit("--name", "clean", "--data.source", "clean")
+    output = fit("--name", "messy", "--data.source", messy)
+    assert_same_run("clean", "messy")
+    assert re.search(r"9 +9 +crème brûlée", output)
+    assert "not images: 2" in output
+    assert "test_acc" not in summary("messy")
+    assert sorted(messy.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("layout", "message"),
+    [
+        ([], "no images"),
+        (["cats/a.png", "cats/b.png"], "only one class"),
+        (["a.png", "b.png"], "not in a class folder"),
+        (["train/a.png", "val/b.png"], "not in a class folder"),
+        (["val/cats/a.png", "val/dogs/a.png"], "no training images"),
+        (["train/cats/a.png", "train/dogs/a.png", "extra/cats/a.png"], "extra is not train, val or test"),
+    ],
+)
+def test_a_wrong_layout_shows_the_right_one(fit, layout, message):
+    Path("folder").mkdir()
+    for name in layout:
+        Path("folder", name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (4, 4)).save(Path("folder", name))
+    output = fit("--data.source", "folder", status=2)
+    assert message in output
+    assert "PATH/train/cats" in output
+    assert not LOGS.exists()
+
+
+def test_a_class_may_be_called_train(fit):
+    assert "2 classes" in fit("--data.source", make_folder(Path("vehicles"), {"bus": 4, "train": 4}), *CHECK)
+
+
+def test_classes_match_by_name_across_splits_and_leaks_are_counted(fit):
+    make_folder(Path("set/train"))
+    shutil.copytree("set/train/owls", "set/valid/owls")
+    output = fit("--data.source", "set", *CHECK)
+    assert re.search(r"19 +0 +cats\n.*\n +11 +11 +owls", output)
+    assert "more than one split: 11" in output
+    shutil.copytree("set/train/owls", "set/valid/bats")
+    assert "never saw these classes: bats" in fit("--data.source", "set", status=2)
+
+
+def test_a_checkpoint_scores_a_new_labelled_folder_by_name(run, trained, trained_once):
+    def accuracy(*options):
+        return float(re.search(r"Test accuracy ([\d.]+)", run("test", "--ckpt_path", trained, *options))[1])
+
+    parts = {}
+    for name, count in [("cats", 9), ("dogs", 8), ("owls", 4)]:
+        shutil.copytree(trained_once / "photos" / "test" / name, Path(name, name))
+        parts[name] = accuracy("--data.source", name) * count
+    assert sum(parts.values()) / 21 == pytest.approx(accuracy(), abs=0.01)
+    assert len({round(part) for part in parts.values()}) > 1
+    Path("owls/owls").rename("owls/bats")
+    assert "bats" in run("test", "--ckpt_path", trained, "--data.source", "owls", status=2)
+
+
+def test_without_a_test_folder_no_figure_is_called_test(fit, run):
+    for output in (fit(), run("test", "--ckpt_path", "best")):
+        assert "Validation accuracy" in output
+        assert "Test accuracy" not in output
+
+
+def test_unreadable_files_are_all_listed_or_skipped_and_recorded(fit, photos):
+    folder = Path(shutil.copytree(photos, "broken"))
+    (folder / "cats" / "empty.jpg").touch()
+    (folder / "dogs" / "cut.png").write_bytes((folder / "dogs" / "0.png").read_bytes()[:200])
+    output = fit("--data.source", folder, status=2)
+    assert all(word in output for word in ("empty.jpg", "cut.png", "--data.skip_unreadable"))
+    assert not LOGS.exists()
+    fit("--name", "skipping", "--data.source", folder, "--data.skip_unreadable", "true")
+    fit("--name", "clean")
+    assert [("empty.jpg" in line, "cut.png" in line) for line in summary("skipping")["skipped_files"]] == [
+        (True, False),
+        (False, True),
+    ]
+    assert summary("skipping")["val_loss"] == summary("clean")["val_loss"]
+
+
+def test_the_cache_follows_the_files_and_resume_refuses_changed_data(fit, run, photos):
+    folder = Path(shutil.copytree(photos, "mine"))
+    assert "Decoding" in fit("--data.source", folder)
+    assert "Decoding" not in fit("--data.source", folder, *CHECK)
+    (pixels,) = Path("data").rglob("*.uint8")
+    os.truncate(pixels, 100)
+    assert "Decoding" in run("fit", "--ckpt_path", "last", "--trainer.max_epochs", 3)
+    Image.new("RGB", (32, 32)).save(folder / "cats" / "0.png")
+    assert "The data has changed" in run("fit", "--ckpt_path", "last", "--trainer.max_epochs", 4, status=2)
+    assert len(list(Path("data").rglob("*.uint8"))) == 1
+
+
+def test_a_failure_while_decoding_leaves_no_bad_cache(fit, monkeypatch):
+    resize, calls = cache.resize, iter(range(999))
+
+    def failing(*args):
+        if next(calls) == 30:
+            raise OSError("No space left on device")
+        return resize(*args)
+
+    monkeypatch.setattr(cache, "resize", failing)
+    assert "No space" in fit(status=1)
+    fit("--name", "after")
+    fit("--name", "fresh", "--data.root", "fresh")
+    assert_same_run("fresh", "after")
+
+
+def test_a_read_only_root_sends_the_cache_elsewhere(fit, monkeypatch, tmp_path):
+    Path("data").mkdir()
+    access = os.access
+    monkeypatch.setattr(os, "access", lambda path, mode: Path(path).name != "data" and access(path, mode))
+    monkeypatch.setattr(cache.pooch, "os_cache", lambda name: tmp_path / "user-cache")
+    assert "user-cache" in fit(*CHECK)
+    assert not list(Path("data").iterdir())
+
+
+def test_a_small_folder_still_gets_enough_steps(fit):
+    assert "goes over it 4 times" in fit("--data.min_batches", 20, "--trainer.max_epochs", 1)
+    assert checkpoint("version_0")["global_step"] == 24
+
+
+def test_balanced_classes_count_the_same_in_the_loss(fit, monkeypatch):
+    losses, step = [], Classifier.training_step
+
+    def recording_step(self, batch, batch_idx):
+        with self.net.register_forward_hook(lambda net, inputs, output: losses.append(output.detach().float())):
+            loss = step(self, batch, batch_idx)
+        each = torch.nn.functional.cross_entropy(losses.pop(), batch[1], reduction="none")
+        losses.append((loss.item(), sum(each[batch[1] == label].mean().item() for label in range(3)) / 3))
+        return loss
+
+    monkeypatch.setattr(Classifier, "training_step", recording_step)
+    fit("--model.balance_classes", "true", "--model.label_smoothing", 0, "--data.batch_size", 99)
+    assert [ours for ours, _ in losses] == pytest.approx([expected for _, expected in losses], rel=1e-5)
+    assert len(losses) == 2

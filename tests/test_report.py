@@ -1,0 +1,74 @@
+import re
+import shutil
+import warnings
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from project import load
+from project.runs.folder import exclusive
+
+from .helpers import LOGS, make_folder, read_csv, summary
+
+findings = pytest.importorskip("project.extras.findings")
+
+
+def page(name):
+    return (LOGS / name / "report" / "index.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("options", "split", "count"), [([], "test", 21), (["--split", "val"], "val", 5)])
+def test_the_report_has_the_runs_figures_and_stands_alone(run, trained, options, split, count):
+    with exclusive(trained):  # as while it trains
+        run("report", *options)
+    text, result = page("done"), summary("done")
+    assert f"Accuracy <b>{result[f'{split}_acc']:.2%}" in text
+    assert f"Loss <b>{result[f'{split}_loss']:.4f}" in text
+    assert re.search(f"best.ckpt.*epoch {result['best_epoch']}.*{split}.* split.*{count} images", text)
+    assert {source[:11] for source in re.findall(r'(?:src|href)="(.*?)"', text)} == {"data:image/"}
+    for name in ("loss", "accuracy", "confusion", "mistakes"):
+        Image.open(trained / "report" / f"{name}.png").verify()
+    rows = read_csv(trained / "report" / "predictions.csv")
+    assert (len(rows), list(rows[0])) == (count, ["item", "true", "label", "probability"])
+    for row, answer in zip(rows, load(trained).predict([row["item"] for row in rows]), strict=True):
+        assert (row["true"], row["label"]) == (Path(row["item"]).parent.name, answer.label)
+        assert float(row["probability"]) == pytest.approx(answer.probability, abs=1e-5)
+    wrong = sorted((row for row in rows if row["true"] != row["label"]), key=lambda row: -float(row["probability"]))
+    assert re.findall(r"is <b><bdi>(\w+).*?for <b><bdi>(\w+)", text) == [(row["true"], row["label"]) for row in wrong]
+
+
+def test_the_interval_is_wilsons():
+    found = object.__new__(findings.Findings)
+    found.scores, found.labels = {"acc": 81 / 263}, range(263)
+    assert found.interval() == pytest.approx((0.2553, 0.3662), abs=1e-4)
+
+
+def test_odd_names_stay_text(fit, run):
+    names = ["$\\frac$ & $", "<img src=x onerror=alert(1)>", "=1+1", "猫", "a very long name " * 8 + "!"]
+    fit("--data.source", make_folder(Path("odd"), dict.fromkeys(names, 4)))
+    with warnings.catch_warnings(record=True) as caught:
+        run("report")
+    assert not [warning for warning in caught if "Glyph" in str(warning.message) or "layout" in str(warning.message)]
+    assert "<img src=x" not in page("version_0")
+    assert all(text in page("version_0") for text in ("&lt;img src=x", "猫"))
+    assert "'=1+1" in {row["true"] for row in read_csv(LOGS / "version_0" / "report" / "predictions.csv")}
+
+
+@pytest.mark.slow
+def test_a_hundred_classes(fit, run):
+    fit("--data.source", make_folder(Path("many"), {f"kind {number}": 3 for number in range(100)}))
+    run("report")
+    assert all(f"kind {number}<" in page("version_0") for number in range(100))
+
+
+def test_without_its_data_or_a_checkpoint_a_report_says_what_is_missing(fit, run, photos):
+    fit("--data.source", shutil.copytree(photos, "mine"))
+    Path("mine").rename("moved")
+    run("report", "version_0")
+    assert all(text in page("version_0") for text in ("Train vs Valid Losses", "are missing", "is not a folder"))
+    run("report", "version_0", "--data.source", "moved")
+    assert "are missing" not in page("version_0")
+    shutil.rmtree(LOGS / "version_0" / "checkpoints")
+    run("report")
+    assert "no checkpoint yet" in page("version_0")
