@@ -12,7 +12,7 @@ from project.data import images
 from project.data.images import Unreadable, decode
 
 RAMP = np.linspace(0, 255, 48 * 64).reshape(48, 64).astype(np.uint8)
-PICTURE = Image.fromarray(np.stack([RAMP, RAMP[::-1], np.sort(RAMP.T.reshape(48, 64))], axis=2))
+PICTURE = Image.fromarray(np.stack([RAMP, RAMP[::-1], np.tile(np.arange(0, 256, 4, dtype=np.uint8), (48, 1))], axis=2))
 
 
 def difference(path, expected):

@@ -7,10 +7,11 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
-from .helpers import LOGS, SMALL, assert_same_run, checkpoint, finish, start, summary
+from .helpers import LOGS, SMALL, assert_same_run, checkpoint, finish, make_folder, start, summary
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
 LONG = ["--trainer.max_epochs", 5, "--data.min_batches", 18, "--trainer.log_every_n_steps", 3]
@@ -78,8 +79,10 @@ def test_two_processes_resume_exactly_and_count_odd_splits_once(run, trained_onc
 
 
 @pytest.mark.slow
-def test_three_processes_survive_ctrl_c_and_a_kill_with_a_device_that_has_no_validation(run, trained_once):
-    line = ["fit", "--data.source", trained_once / "photos", *SMALL, *LONG, *ddp(3), "--data.val_fraction", 0.01]
+def test_three_processes_survive_ctrl_c_and_a_kill_with_a_device_that_has_no_validation(run):
+    for split, counts in [("train", None), ("val", {"cats": 1, "dogs": 1}), ("test", {"cats": 3, "dogs": 4})]:
+        make_folder(Path("photos", split), counts)
+    line = ["fit", "--data.source", "photos", *SMALL, *LONG, *ddp(3)]
     line += ["--trainer.accumulate_grad_batches", 2, "--ckpt_path", "last"]
     finish(start(*line, "--name", "whole"))
     assert_scores_match_one_process(run, "whole")

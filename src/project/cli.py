@@ -18,10 +18,11 @@ from .module import Classifier
 from .restore import restore_model, restore_split
 from .runs import console, hardware, recipes
 from .runs.checkpoint import SafeCheckpointIO
+from .runs.checks import check_options
 from .runs.folder import Run, flatten
 from .runs.lifecycle import Lifecycle
-from .runs.options import check_trainer_options
 from .runs.settings import START_ANEW, CommandLine, as_dict
+from .spec import Spec
 
 TRAINER_DEFAULTS = {
     "max_epochs": 7,
@@ -79,7 +80,6 @@ class CLI(LightningCLI):
             ImageData,
             args=args,
             run=False,
-            trainer_defaults=TRAINER_DEFAULTS,
             seed_everything_default=0,
             save_config_callback=None,
             auto_configure_optimizers=False,
@@ -87,8 +87,7 @@ class CLI(LightningCLI):
             parser_kwargs={
                 "prog": f"{PROGRAM} {function.__name__}",
                 "usage": "%(prog)s [options]",
-                "description": function.__doc__
-                + self.fitting * f" Recipes for --config: {', '.join(recipes.known())}.",
+                "description": function.__doc__,
                 "allow_abbrev": False,
                 "exit_on_error": False,
             },
@@ -100,6 +99,7 @@ class CLI(LightningCLI):
         parser.add_argument("--name", type=str | None, help="The run's folder in lightning_logs/.")
         parser.add_argument("--ckpt_path", type=str | None, help=f"{ref}, to {'resume' if self.fitting else 'score'}.")
         if self.fitting:
+            parser.description = f"{parser.description} Recipes for --config: {', '.join(recipes.known())}."
             parser.add_argument("--weights", type=str | None, help=f"{ref}, whose weights start a new run.")
             parser.add_class_arguments(Classifier, "model", skip={"spec"}, instantiate=False)
         parser.add_class_arguments(ImageData, "data", instantiate=False)
@@ -110,11 +110,7 @@ class CLI(LightningCLI):
         line = CommandLine(parser, args, SOURCES)
         self.plan = line.for_fit() if self.fitting else line.for_scoring()
         self.config = self.plan.config
-        seed = self.config.seed_everything
-        require(
-            seed is not False and 0 <= seed < 2**32,
-            f"--seed_everything must be from 0 to 2**32 - 1, not {seed}.",
-        )
+        check_options(self.config)
 
     def instantiate_classes(self) -> None:
         config, saved = self.config, self.plan.saved
@@ -137,7 +133,7 @@ class CLI(LightningCLI):
         except (ValueError, MisconfigurationException) as error:
             raise InputError(str(error)) from error
 
-    def new_model(self, spec: Any) -> Classifier:
+    def new_model(self, spec: Spec) -> Classifier:
         model, start = Classifier(spec, **self.config.model.as_dict()), self.plan.weights
         if start:
             same_classes = start.spec.classes == spec.classes
@@ -152,7 +148,6 @@ class CLI(LightningCLI):
         self.config_init = self.parser.instantiate(self.config)
         options, data = self.config_init.trainer, self.datamodule
         precision = str(options.precision or hardware.best_precision(options.accelerator))
-        check_trainer_options(options)
         torch.backends.cudnn.allow_tf32 = False  # evaluation is true fp32
         callbacks, plugins = as_list(options.callbacks), as_list(options.plugins)
         if options.enable_progress_bar is not False and not any(isinstance(c, ProgressBar) for c in callbacks):

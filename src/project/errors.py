@@ -1,20 +1,13 @@
 """The failures that a user can mend. They are shown as one message, with no traceback."""
 
 import importlib
-import math
 import os
 import shlex
 import subprocess
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from types import ModuleType
 
 PROGRAM = f"python -m {__package__}"
-
-RANGES: dict[str, Callable[[float], bool]] = {
-    "above 0": lambda value: 0 < value < math.inf,
-    "0 or more": lambda value: 0 <= value < math.inf,
-    "from 0 to below 1": lambda value: 0 <= value < 1,
-}
 
 
 class InputError(ValueError):
@@ -32,11 +25,6 @@ def require(holds: object, message: str) -> None:
 
 def require_known(kind: str, name: str, known: Collection[str]) -> None:
     require(name in known, f"Unknown {kind} {name!r}. Choose from: {', '.join(known)}.")
-
-
-def require_within(group: str, allowed: str, **options: float | None) -> None:
-    for name, value in options.items():
-        require(value is None or RANGES[allowed](value), f"--{group}.{name} must be {allowed}, not {value}.")
 
 
 def install_hint(extra: str) -> str:

@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from . import nets
-from .errors import require, require_known, require_within
+from .errors import require
 from .metrics import Scores, Temperature
-from .optim import SCHEDULES, USUAL_LR, Schedule, build_optimizer
+from .optim import USUAL_LR, Schedule, build_optimizer
 from .spec import Spec
 
 Batch = tuple[Tensor, Tensor]
@@ -63,12 +63,7 @@ class Classifier(L.LightningModule):
         compile: bool = False,
     ) -> None:
         super().__init__()
-        require_known("optimizer", optimizer, USUAL_LR)
-        require_known("schedule", schedule, SCHEDULES)
         lr = USUAL_LR[optimizer] if lr is None else lr
-        require_within("model", "above 0", lr=lr, head_lr_factor=head_lr_factor, temperature=temperature)
-        require_within("model", "0 or more", weight_decay=weight_decay)
-        require_within("model", "from 0 to below 1", momentum=momentum, warmup=warmup, label_smoothing=label_smoothing)
         self.save_hyperparameters(ignore="spec")
         self.spec = spec
         self.net = nets.build(net, spec, freeze_backbone)

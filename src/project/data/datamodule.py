@@ -8,7 +8,7 @@ import lightning as L
 import torch
 from torch import Tensor
 
-from ..errors import require, require_within
+from ..errors import require
 from ..spec import Spec
 from . import augment, cifar10, demo, folder
 from .batches import EvalBatches, TrainBatches, TrainOrder
@@ -60,14 +60,6 @@ class ImageData(L.LightningDataModule):
         self.is_folder = source not in SOURCES
         source, root = locate(source), str(Path(root).expanduser().resolve())
         image_size = (64 if self.is_folder else 32) if image_size is None else image_size
-        require_within("data", "above 0", batch_size=batch_size)
-        require_within("data", "from 0 to below 1", val_fraction=val_fraction)
-        require_within("data", "0 or more", min_batches=min_batches)
-        require(16 <= image_size <= 2048, f"--data.image_size must be from 16 to 2048, not {image_size}.")
-        require(0 <= shift < image_size, f"--data.shift must be from 0 to below the image size, not {shift}.")
-        require(mean is None or len(mean) == 3, "--data.mean takes three values.")
-        require(std is None or (len(std) == 3 and min(std) > 0), "--data.std takes three values above 0.")
-        require(not Path(root).is_file(), f"--data.root must be a folder, and {root} is a file.")
         self.save_hyperparameters()
 
     def load(self, spec: Spec | None = None) -> Spec:

@@ -73,41 +73,42 @@ class CommandLine:
         return Plan(self.parse(configs, self.flags), self.root)
 
     def resumed_run(self, ref: str, name: str | None) -> Plan:
-        if ref == "best" or (ref != "last" and Path(ref).expanduser().is_file()):
-            path = find_checkpoint(ref, name, self.root)
-            origin = Run.holding(path)
-        else:
-            origin = find_run(ref, name, self.root)
-            path = origin.checkpoint("last")
-            summary = origin.summary()  # a run stopped before its first save starts again
-            require(
-                path.exists() or (summary.get("epochs", 0) <= 1 and summary.get("status") != "finished"),
-                f"{path} is missing. Name another checkpoint to go on from, in a new folder.",
-            )
+        origin, path = self.resume_point(ref, name)
         plan = Plan(self.parse([origin.config] if origin else [], []), self.root)
         plan.saved = checkpoint.read(path) if path.exists() else None
-        same_name = name is None or (origin and named(self.root, name).path.resolve() == origin.path.resolve())
-        if origin and path.name == "last.ckpt" and same_name:
-            plan.run = origin
         plan.config.name = None if ref == "best" else name
+        if origin and path.name == "last.ckpt" and (name is None or same_place(origin, named(self.root, name))):
+            plan.run = origin
         before = as_dict(self.parser, plan.config) if origin else {}
         wanted = {key: value for key, value in as_dict(self.parser, self.config).items() if key in self.given}
         if plan.saved:
             require("resume" in plan.saved.contents, f"{path} holds only weights. Start from it with --weights.")
             stored = stored_settings(plan.saved)
             # config.yaml may have been edited, and the checkpoint knows what was really trained.
-            self.refuse_changes(stored, {key: before[key] for key in stored if key in before} | wanted)
+            self.refuse_changes(stored, before | wanted)
             self.take(plan.config, {key: value for key, value in stored.items() if key not in before})
         self.refuse_changes(before, wanted)
-        moved = plan.saved or plan.config.data.source not in self.sources
-        movable = WHERE_AND_HOW | {"trainer.max_epochs"} | ({"data.source"} if moved else set())
-        self.take(
-            plan.config,
-            {key: self.config[key] for key in wanted if key in movable or (not origin and key.startswith("trainer."))},
-        )
+        accepted = WHERE_AND_HOW | {"trainer.max_epochs", "data.source"}
+        if origin is None:
+            print(f"{path} is outside its run folder, so the Trainer has only its defaults and your options.")
+            accepted |= {key for key in wanted if key.startswith("trainer.")}
+        self.take(plan.config, {key: self.config[key] for key in wanted if key in accepted})
         if "data.root" not in wanted and not Path(plan.config.data.root).exists():  # it ran on another machine
             plan.config.data.root = self.config.data.root
         return plan
+
+    def resume_point(self, ref: str, name: str | None) -> tuple[Run | None, Path]:
+        """The run, if there is one, and its checkpoint, which is missing if it was stopped before any save."""
+        if ref == "best" or (ref != "last" and Path(ref).expanduser().is_file()):
+            path = find_checkpoint(ref, name, self.root)
+            return Run.holding(path), path
+        run = find_run(ref, name, self.root)
+        path, summary = run.checkpoint("last"), run.summary()
+        require(
+            path.exists() or (summary.get("epochs", 0) <= 1 and summary.get("status") != "finished"),
+            f"{path} is missing. Name another checkpoint to go on from, in a new folder.",
+        )
+        return run, path
 
     def for_scoring(self) -> Plan:
         ref = self.config.ckpt_path
@@ -169,10 +170,13 @@ def start_from_weights(plan: Plan, flags: Namespace) -> None:
         inputs = {"image_size": spec.image_size, "mean": list(spec.mean), "std": list(spec.std)}
     elif config.model.net.startswith(nets.pretrained.PREFIX):
         inputs = nets.pretrained.inputs(config.model.net)
-    nets.check_name(config.model.net)
     for key, value in inputs.items():
         if config.data[key] is None:
             config.data[key] = value
+
+
+def same_place(one: Run, other: Run) -> bool:
+    return one.path.resolve() == other.path.resolve()
 
 
 def stored_settings(saved: Saved) -> dict[str, Any]:
