@@ -30,6 +30,7 @@ from .helpers import LOGS
         ("--trainer.max_epochs 0", "max_epochs"),
         ("--trainer.max_epochs -1", "needs an end"),
         ("--trainer.accumulate_grad_batches 0", "accumulate_grad_batches"),
+        ("--trainer.accelerator cpu --trainer.devices many", "devices"),
         ("--trainer.accelerator abacus", "abacus"),
         ("--trainer.precision bf16-true", "bf16-mixed"),
         ("--trainer.val_check_interval 999", "val_check_interval"),

@@ -2,6 +2,8 @@
 
 import contextlib
 import io
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -25,7 +27,7 @@ from .runs.settings import START_ANEW, CommandLine, as_dict
 from .spec import Spec
 
 TRAINER_DEFAULTS = {
-    "max_epochs": 7,
+    "max_epochs": 8,
     "devices": 1,  # these nets are too small to gain from more, unless asked
     "log_every_n_steps": 20,
     "num_sanity_val_steps": 0,
@@ -36,7 +38,7 @@ TRAINER_DEFAULTS = {
 
 def fit(args: list[str]) -> Run | None:
     """Train a model, or resume a run."""
-    with output_from_rank_zero():
+    with as_command():
         cli = CLI(fit, args)
         if cli.config.trainer.fast_dev_run:  # Lightning's smoke test leaves no files
             cli.trainer.fit(cli.model, datamodule=cli.datamodule)
@@ -48,13 +50,13 @@ def fit(args: list[str]) -> Run | None:
 
 def validate(args: list[str]) -> None:
     """Score a checkpoint on the validation split."""
-    with output_from_rank_zero():
+    with as_command():
         score(CLI(validate, args))
 
 
 def test(args: list[str]) -> None:
     """Score a checkpoint on the test split, or with --data.source on a new labelled folder."""
-    with output_from_rank_zero():
+    with as_command():
         score(CLI(test, args))
 
 
@@ -80,7 +82,6 @@ class CLI(LightningCLI):
             ImageData,
             args=args,
             run=False,
-            seed_everything_default=0,
             save_config_callback=None,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,  # it would put an import path in each checkpoint
@@ -92,6 +93,9 @@ class CLI(LightningCLI):
                 "exit_on_error": False,
             },
         )
+
+    def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--seed_everything", type=int, default=0, help="Decides weights, order and augmentation.")
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         """Ours come before the Trainer's many, in --help and in config.yaml."""
@@ -130,7 +134,7 @@ class CLI(LightningCLI):
             require(then == now, f"The data has changed: its fingerprint was {then}, and is {now}.\n{START_ANEW}")
         try:
             self.trainer = self.new_trainer()
-        except (ValueError, MisconfigurationException) as error:
+        except (TypeError, ValueError) as error:
             raise InputError(str(error)) from error
 
     def new_model(self, spec: Spec) -> Classifier:
@@ -173,6 +177,12 @@ def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
-def output_from_rank_zero() -> Any:
+@contextlib.contextmanager
+def as_command() -> Iterator[None]:
+    """Only rank 0 prints, and options that Lightning refuses are bad input."""
     rank = rank_zero_only.rank  # type: ignore[attr-defined]
-    return contextlib.redirect_stdout(io.StringIO()) if rank else contextlib.nullcontext()
+    try:
+        with contextlib.redirect_stdout(io.StringIO() if rank else sys.stdout):
+            yield
+    except MisconfigurationException as error:
+        raise InputError(str(error)) from error

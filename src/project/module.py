@@ -23,6 +23,7 @@ class Classifier(L.LightningModule):
         net: fast, fast-small, fast-large, tutorial, resnet20, resnet18, or timm/NAME.
         pretrained: Whether a timm net starts from its published weights.
         freeze_backbone: Train only the last layer.
+        freeze_batchnorm: Keep BatchNorm's statistics as they are. By default, only when starting from trained weights.
         optimizer: sgd, adamw or muon.
         lr: The peak learning rate. By default 0.01 for sgd, 0.001 for adamw and 0.1 for muon.
         head_lr_factor: How many times faster the last layer learns.
@@ -48,6 +49,7 @@ class Classifier(L.LightningModule):
         net: str = "fast",
         pretrained: bool = True,
         freeze_backbone: bool = False,
+        freeze_batchnorm: bool | None = None,
         optimizer: str = "muon",
         lr: float | None = None,
         head_lr_factor: float = 1.0,
@@ -66,7 +68,8 @@ class Classifier(L.LightningModule):
         lr = USUAL_LR[optimizer] if lr is None else lr
         self.save_hyperparameters(ignore="spec")
         self.spec = spec
-        self.net = nets.build(net, spec, freeze_backbone)
+        self.net = nets.build(net, spec)
+        nets.freeze(self.net, backbone=freeze_backbone, batchnorm=bool(freeze_batchnorm))
         self.register_buffer("temperature", torch.tensor(temperature))
         self.register_buffer("class_weights", torch.ones(len(spec.classes)), persistent=False)
         self.train_scores = Scores(len(spec.classes))

@@ -46,7 +46,7 @@ class ImageData(L.LightningDataModule):
         self,
         source: str = "cifar10",
         root: str = "data",
-        batch_size: int = 125,
+        batch_size: int = 250,
         image_size: int | None = None,
         val_fraction: float = 0.1,
         flip: bool = True,

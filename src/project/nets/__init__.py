@@ -15,7 +15,7 @@ from .tutorial import tutorial
 
 # name: constructor(num_classes, image_size)
 NETS: dict[str, Callable[[int, int], nn.Module]] = {
-    "fast": partial(fast, widths=(48, 96, 192)),
+    "fast": partial(fast, widths=(32, 96, 256)),
     "fast-small": partial(fast, widths=(32, 64, 128)),
     "fast-large": partial(fast, widths=(64, 256, 256)),
     "tutorial": tutorial,
@@ -29,18 +29,22 @@ def check_name(name: str) -> None:
         require_known("net", name, [*NETS, f"{pretrained.PREFIX}NAME"])
 
 
-def build(name: str, spec: Spec, freeze_backbone: bool = False) -> nn.Module:
+def build(name: str, spec: Spec) -> nn.Module:
     """A net with random weights. Building one never needs the network."""
     check_name(name)
     constructor = NETS.get(name) or partial(pretrained.create, name)
     net = constructor(len(spec.classes), spec.image_size)
-    if freeze_backbone:
-        for key, parameter in net.named_parameters():
-            parameter.requires_grad = key in head(net)
-        for layer in net.modules():
-            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
-                layer.eval()  # or its running statistics would drift
     return net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def freeze(net: nn.Module, backbone: bool, batchnorm: bool) -> None:
+    if backbone:
+        net.requires_grad_(False)
+        for parameter in head(net).values():
+            parameter.requires_grad = True
+    for layer in net.modules():
+        if batchnorm and isinstance(layer, nn.modules.batchnorm._BatchNorm):
+            layer.eval()  # Lightning keeps each layer's mode
 
 
 def head(net: nn.Module) -> dict[str, nn.Parameter]:

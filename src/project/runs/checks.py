@@ -20,7 +20,7 @@ RANGES: dict[str, Callable[[float], bool]] = {
 
 def check_options(config: Any) -> None:
     seed = config.seed_everything
-    require(seed is not False and 0 <= seed < 2**32, f"--seed_everything must be from 0 to 2**32 - 1, not {seed}.")
+    require(0 <= seed < 2**32, f"--seed_everything must be from 0 to 2**32 - 1, not {seed}.")
     check_data(config.data)
     check_trainer(config.trainer)
     if "model" in config:

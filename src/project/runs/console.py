@@ -20,7 +20,7 @@ CHATTY_LOGGERS = [  # adverts, and news that we give in our own words
 ]
 HARMLESS_WARNINGS = [
     "The number of training batches .* is smaller than the logging interval",
-    r"Found \d+ module\(s\) in eval mode",  # a frozen backbone
+    r"Found \d+ module\(s\) in eval mode",  # frozen BatchNorm
     r"Using DistributedSampler with the dataloaders",  # our batches are shared out with no padding
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # between Lightning and torch
 ]

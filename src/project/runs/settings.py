@@ -143,11 +143,7 @@ class CommandLine:
             return bool(old and new)
         if key == "model.net":  # a recipe's net gave way to that of --weights
             return bool(self.given.get("weights")) and not any(f.startswith("--model.net") for f in self.flags)
-        return (
-            key in WHERE_AND_HOW
-            or (key in SETTLED_AT_START and new is None)
-            or (key == "seed_everything" and new is True)
-        )
+        return key in WHERE_AND_HOW or (key in SETTLED_AT_START and new is None)
 
     def take(self, config: Namespace, values: dict[str, Any]) -> None:
         """Values from a checkpoint go around the parser, which would import any class that they named."""
@@ -161,8 +157,8 @@ def start_from_weights(plan: Plan, flags: Namespace) -> None:
     config, inputs = plan.config, {}
     if config.weights:
         # Under DDP the newest run may already be this one, so look for the newest that has weights.
-        trained = [run.path for run in all_runs(plan.root) if run.checkpoint("last").exists()]
-        name = str(trained[-1].relative_to(plan.root)) if trained else None
+        runs = [run.path for run in all_runs(plan.root) if run.checkpoint("last").exists()]
+        name = str(runs[-1].relative_to(plan.root)) if runs else None
         plan.weights = checkpoint.read(find_checkpoint(config.weights, name, plan.root))
         spec, net = plan.weights.spec, plan.weights.model["net"]
         require(flags.get("model.net", net) == net, f"--weights holds the net {net}, not {config.model.net}.")
@@ -170,9 +166,10 @@ def start_from_weights(plan: Plan, flags: Namespace) -> None:
         inputs = {"image_size": spec.image_size, "mean": list(spec.mean), "std": list(spec.std)}
     elif config.model.net.startswith(nets.pretrained.PREFIX):
         inputs = nets.pretrained.inputs(config.model.net)
-    for key, value in inputs.items():
-        if config.data[key] is None:
-            config.data[key] = value
+    trained = bool(config.weights or (inputs and config.model.pretrained))
+    for key, value in flatten({"data": inputs, "model.freeze_batchnorm": trained}).items():
+        if config[key] is None:
+            config[key] = value
 
 
 def same_place(one: Run, other: Run) -> bool:
