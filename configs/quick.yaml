@@ -1,4 +1,4 @@
-# About 85% on CIFAR-10 in a minute on two cores.
+# About 85% on CIFAR-10, in two epochs of a small net.
 model:
   net: fast-small
 data:

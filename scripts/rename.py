@@ -17,12 +17,12 @@ USES = [
     r"(?<=-m ){old}\b",
     r'(?<="){old}(?=")',
     r"(?<=\bsrc/){old}\b",
-    r'(?<="){old}(?=/configs| -> )',
+    r'(?<="){old}(?=/configs| -> |\.")',
     r"(?<=\bfrom ){old}(?= import\b)",
     r"(?<=\bimport ){old}\b",
     r"(?<=`){old}(?=`)",
     r"(?<=\A# ){old}$",
-    r"(?<![\w./\[-]){old}(?=\.[a-z_\"])",
+    r"(?<![\w./\[-]){old}(?=\.[a-z_])",
 ]
 
 

@@ -24,11 +24,12 @@ def python(*args, path="", status=0, cwd=None):
 
 
 def test_a_stored_format_1_run_opens_and_resumes(run):
-    """tests/stored/format-1 was stopped in its second epoch. Never regenerate it: add a migration instead."""
-    stored = REPOSITORY / "tests" / "stored"
-    shutil.copytree(stored / "photos", "photos")
-    with zipfile.ZipFile(stored / "format-1.zip") as archive:
-        archive.extractall(LOGS / "old")
+    """A run stopped in its second epoch, with its photos. Never regenerate it: add a migration instead.
+
+    Most of its net's channels are zero, so that the archive is small.
+    """
+    with zipfile.ZipFile(REPOSITORY / "tests" / "stored" / "format-1.zip") as archive:
+        archive.extractall()
     before, points = rows("old"), curves("old")
     assert f"loss {summary('old')['val_loss']:.4f}" in run("validate", "--ckpt_path", "best", "--data.source", "photos")
     assert load("last").predict("photos/val/cats/0.png")[0].label in ("cats", "dogs")

@@ -24,6 +24,7 @@ class Journal(L.Callback):
         self.history: list[dict[str, float]] = []
         self.validation: dict[str, float] = {}  # this epoch's latest
         self.seconds = self.lr = 0.0
+        self.has_stepped = False  # in this process
         self.ticking_since: float | None = None
 
     def start_clock(self, *args: Any, **kwargs: Any) -> None:
@@ -51,6 +52,7 @@ class Journal(L.Callback):
             self.board.experiment.add_image("augmented_images", grid, 0)
 
     def on_before_optimizer_step(self, trainer: Any, model: Any, optimizer: Any) -> None:
+        self.has_stepped = True
         if trainer.log_every_n_steps and (trainer.global_step + 1) % trainer.log_every_n_steps == 0:
             for logger in trainer.loggers:
                 logger.log_metrics({"lr": self.lr}, trainer.global_step)

@@ -17,6 +17,8 @@ from .journal import Journal
 from .resume import Saver
 from .settings import Plan, as_yaml
 
+STATUS_AFTER: dict[type, str] = {SystemExit: "interrupted", Diverged: "diverged"}
+
 
 class Lifecycle(L.Callback):
     def __init__(self, plan: Plan, settings: dict[str, Any]) -> None:
@@ -31,9 +33,7 @@ class Lifecycle(L.Callback):
         self.trainer, self.data = trainer, data
         internals.take_over(trainer)
         if self.is_finished():
-            print(
-                f"{self.run.path} has finished, so there is nothing to train. A larger --trainer.max_epochs extends it."
-            )
+            print(f"{self.run.path} has finished: nothing to train. A larger --trainer.max_epochs extends it.")
             self.print_results()
             return self.run
         with ExitStack() as held:
@@ -117,11 +117,8 @@ class Lifecycle(L.Callback):
             figure = plots.curve(name, self.journal.history, results.get("best_epoch"))
             plots.save(figure, self.run.path / "report" / f"{name}.png")
         if board := self.journal.board:
-            shown = {
-                key: value
-                for key, value in self.settings.items()
-                if not key.startswith("trainer.") or key == "trainer.max_epochs"
-            }
+            shown = {key: value for key, value in self.settings.items() if not key.startswith("trainer.")}
+            shown["trainer.max_epochs"] = trainer.max_epochs
             board.log_hyperparams(shown, {f"final/{key}": value for key, value in results.items()}, trainer.global_step)
             board.finalize("success")
         self.write_summary("finished", scores)
@@ -129,25 +126,20 @@ class Lifecycle(L.Callback):
 
     def abandon(self, error: BaseException, held: ExitStack) -> None:
         """Leave the folder in a state that says what happened."""
-        trainer = self.trainer
-        if not trainer.is_global_zero:
-            # Lightning's launcher kills rank 0, which may still be writing, if a child exits with an error.
-            if isinstance(error, SystemExit | Diverged | InputError) and isinstance(
-                getattr(trainer.strategy, "cluster_environment", None), LightningEnvironment
-            ):
+        if not self.trainer.is_global_zero:
+            # Lightning's own launcher kills rank 0, which may still be writing, if a child exits with an error.
+            launched = isinstance(getattr(self.trainer.strategy, "cluster_environment", None), LightningEnvironment)
+            if launched and isinstance(error, SystemExit | Diverged | InputError):
                 raise SystemExit(0)
-        elif isinstance(error, ValueError | MisconfigurationException) and not self.journal.lr:  # before any step
+        elif isinstance(error, ValueError | MisconfigurationException) and not self.journal.has_stepped:
             if self.plan.run is None:
                 held.close()
                 shutil.rmtree(self.run.path)
             raise InputError(str(error)) from error
         else:
-            stopped = isinstance(error, SystemExit)
             with suppress(OSError):  # a full disk may be why we are here
-                self.write_summary(
-                    "interrupted" if stopped else "diverged" if isinstance(error, Diverged) else "failed"
-                )
-            if stopped or isinstance(error, OSError):
+                self.write_summary(STATUS_AFTER.get(type(error), "failed"))
+            if isinstance(error, SystemExit | OSError):
                 print(f"Stopped. To resume: {PROGRAM} fit --ckpt_path {shell_line(self.run.path)}")
 
     def best_metrics(self) -> dict[str, Any]:
@@ -160,8 +152,8 @@ class Lifecycle(L.Callback):
             progress = {
                 "epochs": len(self.journal.history),
                 "max_epochs": self.settings["trainer.max_epochs"],
+                "train_seconds": round(self.journal.train_seconds(), 3),
             }
-            progress["train_seconds"] = round(self.journal.train_seconds(), 3)
             self.run.write_summary({"status": status} | self.best_metrics() | (scores or {}) | progress | self.facts)
 
     def print_results(self) -> None:
