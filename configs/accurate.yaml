@@ -7,4 +7,4 @@ data:
   batch_size: 500
   val_fraction: 0
 trainer:
-  max_epochs: 10
+  max_epochs: 12

@@ -13,7 +13,7 @@ import project
 from project import load
 from project.runs import recipes
 
-from .helpers import LOGS, REPOSITORY, copy_repository, curves, rows, summary
+from .helpers import REPOSITORY, copy_repository, curves, rows, summary
 
 
 def python(*args, path="", status=0, cwd=None):
@@ -33,9 +33,11 @@ def test_a_stored_format_1_run_opens_and_resumes(run):
     before, points = rows("old"), curves("old")
     assert f"loss {summary('old')['val_loss']:.4f}" in run("validate", "--ckpt_path", "best", "--data.source", "photos")
     assert load("last").predict("photos/val/cats/0.png")[0].label in ("cats", "dogs")
-    run("fit", "--ckpt_path", "last", "--data.source", "photos", "--trainer.accelerator", "cpu")
+    same_sums = ["--trainer.accelerator", "cpu", "--trainer.precision", "32-true"]
+    run("fit", "--ckpt_path", "last", "--data.source", "photos", *same_sums)
     assert (summary("old")["status"], len(rows("old")), rows("old")[:1]) == ("finished", 2, before)
-    assert float(rows("old")[1]["train_loss"]) == pytest.approx(0.0, abs=0.01)  # as if never stopped
+    losses = [float(rows("old")[1][name]) for name in ("train_loss", "val_loss")]
+    assert losses == pytest.approx([0.69029, 0.70827], abs=2e-4)  # those of the same run, never stopped
     assert all(curves("old")[tag][: len(curve)] == curve for tag, curve in points.items())
 
 

@@ -157,6 +157,7 @@ class Classifier(L.LightningModule):
             settings.head_lr_factor,
             settings.momentum,
             settings.weight_decay,
+            bf16=self.trainer.precision == "bf16-mixed",
         )
         steps = self.trainer.estimated_stepping_batches
         schedule = Schedule(optimizer, settings.schedule, settings.warmup, steps)

@@ -34,6 +34,7 @@ def build_optimizer(
     head_lr_factor: float,
     momentum: float | None,
     weight_decay: float,
+    bf16: bool = False,
 ) -> torch.optim.Optimizer:
     """One optimizer with several groups, because two optimizers would force manual optimisation."""
     head = list(head)
@@ -45,7 +46,7 @@ def build_optimizer(
         {"params": head, "lr": other_lr * head_lr_factor},
     ]
     if name == "muon":
-        return Muon(groups, 0.6 if momentum is None else momentum, weight_decay)
+        return Muon(groups, 0.6 if momentum is None else momentum, weight_decay, bf16)
     momentum = 0.9 if momentum is None else momentum
     if name == "sgd":
         return torch.optim.SGD(groups, momentum=momentum, weight_decay=weight_decay)
@@ -61,9 +62,9 @@ class Muon(torch.optim.AdamW):
 
     ADAM_SHARE = 0.3  # of the main rate
 
-    def __init__(self, groups: list[dict[str, Any]], momentum: float, weight_decay: float) -> None:
+    def __init__(self, groups: list[dict[str, Any]], momentum: float, weight_decay: float, bf16: bool) -> None:
         super().__init__(groups, betas=(0.85, 0.99), weight_decay=weight_decay)
-        self.momentum = momentum
+        self.momentum, self.bf16 = momentum, bf16
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
@@ -83,7 +84,8 @@ class Muon(torch.optim.AdamW):
             state.update(step=torch.tensor(0.0), velocity=torch.zeros_like(weight))
         velocity = state["velocity"].mul_(self.momentum).add_(weight.grad)
         nesterov = weight.grad.add(velocity, alpha=self.momentum)
-        direction = orthogonalise(nesterov.flatten(1)).view(weight.shape)
+        matrix = nesterov.flatten(1).to(torch.bfloat16 if self.bf16 else weight.dtype)
+        direction = orthogonalise(matrix).view(weight.shape).to(weight.dtype)
         norm = weight.norm()
         weight.addcmul_(direction, norm, value=-lr / len(weight) ** 0.5)
         weight.mul_(norm / weight.norm().clamp(min=1e-12))
@@ -93,11 +95,11 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     """Push every singular value towards 1, with three Newton-Schulz steps."""
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalise(matrix.T).T.contiguous()
-    x = (matrix / (matrix.norm() + 1e-12)).to(torch.bfloat16 if matrix.is_cuda else matrix.dtype)
+    x = matrix / (matrix.norm() + 1e-12)
     for _ in range(3):
         gram = x @ x.T
         x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x.to(matrix.dtype)
+    return x
 
 
 class Schedule(torch.optim.lr_scheduler.LRScheduler):
