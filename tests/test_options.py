@@ -73,13 +73,31 @@ def test_a_config_as_people_type_it(fit, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [(b"model: {lrr: 1}", "lrr"), (b"model:\n\tlr: 1", "line 2"), ("model: {}".encode("utf-16"), "UTF-8")],
+    [
+        (b"model: {lrr: 1}", "lrr"),
+        (b"model:\n\tlr: 1", "line 2"),
+        ("model: {}".encode("utf-16"), "UTF-8"),
+        (b"# model: {lr: 1}\n", "no settings"),
+    ],
 )
 def test_a_bad_config_is_named(fit, text, message):
     Path("bad.yaml").write_bytes(text)
     output = fit("--config", "bad.yaml", status=2)
     assert message in output
     assert "bad.yaml" in output
+
+
+@pytest.mark.parametrize("key", ["data.source", "data.flip", "model.net", "model.label_smoothing"])
+def test_a_key_with_no_value_is_named(run, key):
+    Path("blank.yaml").write_text(key.replace(".", ":\n  ") + ":\n")
+    assert f"{key} has no value" in run("fit", "--config", "demo", "--config", "blank.yaml", status=2)
+    assert not LOGS.exists()
+
+
+@pytest.mark.parametrize("section", ["model", "trainer"])
+def test_an_empty_section_is_named(fit, section):
+    Path("blank.yaml").write_text(f"{section}:\n  # all commented out\ndata:\n  flip: false\n")
+    assert f"`{section}:` with nothing under it" in fit("--config", "blank.yaml", status=2)
 
 
 @pytest.mark.parametrize("command", COMMANDS)

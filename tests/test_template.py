@@ -37,7 +37,7 @@ def test_a_stored_format_1_run_opens_and_resumes(run):
     run("fit", "--ckpt_path", "last", "--data.source", "photos", *same_sums)
     assert (summary("old")["status"], len(rows("old")), rows("old")[:1]) == ("finished", 2, before)
     losses = [float(rows("old")[1][name]) for name in ("train_loss", "val_loss")]
-    assert losses == pytest.approx([0.69029, 0.70827], abs=2e-4)  # those of the same run, never stopped
+    assert losses == pytest.approx([0.69686, 0.70205], abs=2e-4)  # those of the same run, never stopped
     assert all(curves("old")[tag][: len(curve)] == curve for tag, curve in points.items())
 
 

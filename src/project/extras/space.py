@@ -38,7 +38,7 @@ class Space:
             require(key in ("trials", "space"), f"{path} has the unknown key {key!r}.{EXAMPLE}")
         options, trials = spec.get("space"), spec.get("trials")
         require(options and isinstance(options, dict), f"{path} needs a space.{EXAMPLE}")
-        require(trials is None or (type(trials) is int and trials > 0), f"trials must be 1 or more, not {trials}.")
+        require(trials is None or (type(trials) is int and trials > 0), f"trials must be 1 or more, not {trials!r}.")
         for key, values in options.items():
             check(key, values)
         if all(isinstance(values, list) for values in options.values()):

@@ -16,7 +16,7 @@ from .tutorial import tutorial
 # name: constructor(num_classes, image_size)
 NETS: dict[str, Callable[[int, int], nn.Module]] = {
     "fast": partial(fast, widths=(32, 96, 256)),
-    "fast-small": partial(fast, widths=(32, 64, 128)),
+    "fast-small": partial(fast, widths=(32, 64, 192)),
     "fast-large": partial(fast, widths=(64, 256, 256)),
     "tutorial": tutorial,
     "resnet20": resnet20,

@@ -23,9 +23,10 @@ def find(word: str) -> Path:
     path = known().get(word, Path(word).expanduser())
     require(path.is_file(), f"--config {word} is not a file, nor one of the recipes: {', '.join(known())}.")
     try:
-        path.read_text(encoding="utf-8")
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    require(any(line.partition("#")[0].strip() for line in lines), f"{path} holds no settings.")
     return path
 
 

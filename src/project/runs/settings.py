@@ -40,6 +40,7 @@ class CommandLine:
         self.flags = [flag for flag in flags if flag not in self.printing]
         self.config = self.parse(self.configs, self.flags)
         self.given = self.parse(self.configs, self.flags, defaults=False)
+        refuse_blanks(self.config, parser.get_defaults())
         self.root = Path(self.config.trainer.default_root_dir or "").expanduser() / RUNS
 
     def parse(self, configs: list[Path], flags: list[str], defaults: bool = True) -> Namespace:
@@ -150,6 +151,16 @@ class CommandLine:
         for key, value in values.items():
             require(key in config, f"The checkpoint has the setting {key}, which this code doesn't know.")
             config[key] = value
+
+
+def refuse_blanks(config: Namespace, defaults: Namespace) -> None:
+    """The parser lets null stand for any value, and for a whole section."""
+    for key, usual in defaults.items():
+        section = key.partition(".")[0]
+        if usual is not None:
+            require(key in config, f"A config has `{section}:` with nothing under it. Remove that line.")
+            blank = config[key] is None and section != "trainer"  # Lightning checks its own
+            require(not blank, f"{key} has no value. Give it one, or leave it out to get {usual}.")
 
 
 def start_from_weights(plan: Plan, flags: Namespace) -> None:
