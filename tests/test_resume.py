@@ -221,6 +221,22 @@ def test_the_thread_count_is_restored(fit, run, interrupt):
     assert_same_run("whole", "stopped")
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
+def test_a_compiled_net_learns_in_bf16_and_resumes_exactly(fit, run, interrupt):
+    compiled = ["--model.compile", "true", "--trainer.precision", "bf16-mixed", "--trainer.limit_train_batches", 5]
+    compiled += ["--data.image_size", 32]  # at 16 there is one pixel left to pool
+    compiled += ["--trainer.limit_val_batches", 0]  # each further shape is compiled anew
+    fit("--name", "plain")
+    fit("--name", "whole", *compiled)
+    assert float(rows("whole")[1]["train_loss"]) < float(rows("whole")[0]["train_loss"])
+    assert checkpoint("whole")["state_dict"].keys() == checkpoint("plain")["state_dict"].keys()
+    interrupt(Classifier, "training_step", {2}, signal.SIGTERM)
+    fit("--name", "stopped", *compiled, status=143)
+    run("fit", "--ckpt_path", "last")
+    assert_same_run("whole", "stopped")
+
+
 def test_another_checkpoint_goes_on_in_a_new_folder(fit, run, interrupt):
     fit("--name", "whole")
     interrupt(Classifier, "training_step", {8}, signal.SIGTERM)

@@ -32,7 +32,7 @@ class Names:
     def __getitem__(self, name: str) -> str:
         number = self.numbers[name]  # as in the page's table of classes
         if self.missing & set(name):
-            return f"class {number}"
+            return f"#{number}"
         return name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 5]}… ({number})"
 
 

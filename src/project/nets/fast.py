@@ -47,8 +47,9 @@ class Residual(nn.Module):
 
 class Head(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
+        pooled = x.flatten(2).max(dim=2).values  # amax's gradient is NaN under torch.compile in bf16
         # Small logits let the head take steps as large as the biases' without overshooting.
-        return super().forward(x.amax(dim=(2, 3))) / 8
+        return super().forward(pooled) / 8
 
 
 class Whiten(nn.Module):
