@@ -5,6 +5,7 @@ model:
   temperature: 0.5  # there is no validation split to fit one on
 data:
   batch_size: 500
+  shift: 2
   val_fraction: 0
 trainer:
   max_epochs: 12

@@ -3,7 +3,6 @@ model:
   net: fast-small
 data:
   batch_size: 125
-  shift: 1
   min_batches: 100
 trainer:
   max_epochs: 2

@@ -27,7 +27,7 @@ from .runs.settings import START_ANEW, CommandLine, as_dict
 from .spec import Spec
 
 TRAINER_DEFAULTS = {
-    "max_epochs": 8,
+    "max_epochs": 7,
     "devices": 1,  # these nets are too small to gain from more, unless asked
     "log_every_n_steps": 20,
     "num_sanity_val_steps": 0,

@@ -114,7 +114,7 @@ class Schedule(torch.optim.lr_scheduler.LRScheduler):
         self.scale, self.lowest_loss, self.bad_epochs = 1.0, math.inf, 0
         super().__init__(optimizer)
 
-    def get_lr(self) -> list[float | Tensor]:
+    def get_lr(self) -> list[Any]:
         step = self.last_epoch  # torch's name for the count of `step` calls
         if step < self.warmup_steps:
             share = (step + 1) / (self.warmup_steps + 1)

@@ -50,7 +50,7 @@ class ImageData(L.LightningDataModule):
         image_size: int | None = None,
         val_fraction: float = 0.1,
         flip: bool = True,
-        shift: int = 2,
+        shift: int = 1,
         min_batches: int = 50,
         mean: list[float] | None = None,
         std: list[float] | None = None,
