@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
@@ -152,7 +151,7 @@ class CLI(LightningCLI):
         self.config_init = self.parser.instantiate(self.config)
         options, data = self.config_init.trainer, self.datamodule
         precision = str(options.precision or hardware.best_precision(options.accelerator))
-        torch.backends.cudnn.allow_tf32 = False  # evaluation is true fp32
+        hardware.use_true_fp32()
         callbacks, plugins = as_list(options.callbacks), as_list(options.plugins)
         if options.enable_progress_bar is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
             callbacks.append(console.Progress())

@@ -19,7 +19,7 @@ from .data.folder import find_images
 from .errors import PROGRAM, require
 from .files import replacing, write_csv
 from .restore import restore_model
-from .runs import checkpoint
+from .runs import checkpoint, hardware
 from .runs.folder import find_checkpoint
 
 Input = str | PathLike[str] | Image.Image
@@ -72,7 +72,7 @@ class Predictor(torch.nn.Module):
                 yield (Prediction(path, error=image.error) if image.error else Prediction(path, *top[0], top=top))
 
     def on_best_device(self) -> "Predictor":
-        torch.backends.cudnn.allow_tf32 = False  # evaluation is true fp32
+        hardware.use_true_fp32()
         return self.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
 
 

@@ -23,7 +23,6 @@ HARMLESS_WARNINGS = [
     r"Found \d+ module\(s\) in eval mode",  # frozen BatchNorm
     r"Using DistributedSampler with the dataloaders",  # our batches are shared out with no padding
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # between Lightning and torch
-    "Please use the new API settings to control TF32",  # from torch 2.9
 ]
 
 

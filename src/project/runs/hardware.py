@@ -5,6 +5,7 @@ import platform
 import re
 import shutil
 import subprocess
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,12 @@ def best_precision(accelerator: Any) -> str:
     else:
         native = cpu_has_bf16()  # never on a Mac with MPS
     return "bf16-mixed" if native and accelerator != "mps" else "32-true"
+
+
+def use_true_fp32() -> None:
+    """cuDNN would round fp32 to TF32, and evaluation must agree on any machine."""
+    with warnings.catch_warnings(action="ignore"):  # torch 2.9 calls this setting deprecated
+        torch.backends.cudnn.allow_tf32 = False
 
 
 def device_name(device: torch.device) -> str:
