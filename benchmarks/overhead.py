@@ -61,13 +61,13 @@ def bare_loop(done: CLI, batches: int) -> tuple[float, float]:
 def main() -> None:
     parser = parser_with_root(__doc__)
     parser.add_argument("--config", default="quick", help="the lightest recipe shows overhead the most")
-    parser.add_argument("--batches", type=int, default=80)
+    parser.add_argument("--batches", type=int, default=360, help="at most an epoch's")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     kept, batching = [], []
     with tempfile.TemporaryDirectory() as home, contextlib.redirect_stdout(io.StringIO()):
         options = ["--config", args.config, "--data.root", args.root, "--trainer.default_root_dir", home]
-        _, probe = whole_run(options, args.batches // 8, epochs=12)
+        _, probe = whole_run(options, 10, epochs=12)
         seconds = []
         for _ in range(args.rounds):  # taking turns, because a machine's speed drifts
             cli, _ = whole_run(options, args.batches)
@@ -75,7 +75,7 @@ def main() -> None:
             bare, making = bare_loop(cli, args.batches)
             kept.append(bare / seconds[-1])
             batching.append(making / bare)
-        fourfold = whole_run(options, 4 * args.batches)[0].lifecycle.journal.seconds / statistics.median(seconds)
+        fourfold = statistics.median(seconds) / whole_run(options, args.batches // 4)[0].lifecycle.journal.seconds
     print(f"Speed against the bare loop: {statistics.median(kept):.1%} ({min(kept):.1%} to {max(kept):.1%})")
     print(f"Batching and augmentation: {statistics.median(batching):.1%} of a step")
     print(f"An epoch of 4 times the batches takes {fourfold:.2f} times as long")

@@ -1,4 +1,4 @@
-# Aims at 94% on CIFAR-10, with all 50,000 images and test-time augmentation. See docs/performance.md.
+# About 94% on CIFAR-10, with all 50,000 images and test-time augmentation. See docs/performance.md.
 model:
   net: fast-large
   tta: true
