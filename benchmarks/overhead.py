@@ -13,73 +13,91 @@ import torch
 import torch.nn.functional as F
 
 from project.cli import CLI, fit
+from project.module import Classifier
 
 from .common import parser_with_root
 
 
-class Probe(L.Callback):
+class BareLoop(L.Callback):
+    """Trains a copy of a run's net on the same batches. The two take turns, because a machine's speed drifts."""
+
+    TURN = 5  # steps
+
     def __init__(self) -> None:
-        self.memory: list[float] = []
+        self.steps, self.seconds, self.batching_seconds = 0, 0.0, 0.0
 
-    def on_train_epoch_start(self, trainer: L.Trainer, model: L.LightningModule) -> None:
-        self.memory.append(psutil.Process().memory_info().rss / 1e6)
+    def on_fit_start(self, trainer: Any, model: Any) -> None:
+        twin = Classifier(model.spec, **model.hparams).to(model.device)
+        twin.load_state_dict(model.state_dict())
+        twin.trainer = trainer
+        self.net, self.optimizer = twin.net, twin.configure_optimizers()["optimizer"]
 
+    def on_train_epoch_start(self, trainer: Any, model: Any) -> None:
+        self.batches = iter(trainer.datamodule.train_dataloader())
 
-def build(options: list[Any], batches: int, epochs: int) -> CLI:
-    limits = ["--trainer.limit_train_batches", batches, "--trainer.max_epochs", epochs]
-    limits += ["--trainer.limit_val_batches", 1, "--trainer.limit_test_batches", 0]
-    return CLI(fit, [str(word) for word in (*options, *limits)])
+    def on_train_batch_start(self, trainer: Any, model: Any, batch: Any, batch_idx: int) -> None:
+        if batch_idx % self.TURN == 0:
+            started = now(model.device)
+            for _ in range(min(self.TURN, trainer.num_training_batches - batch_idx)):
+                self.step(model, bf16=trainer.precision == "bf16-mixed")
+            self.seconds += now(model.device) - started
 
-
-def whole_run(options: list[Any], batches: int, epochs: int = 1) -> tuple[CLI, Probe]:
-    cli, probe = build(options, batches, epochs), Probe()
-    cli.trainer.callbacks.insert(0, probe)
-    cli.lifecycle.fit(cli.trainer, cli.model, cli.datamodule)
-    return cli, probe
-
-
-def bare_loop(done: CLI, batches: int) -> tuple[float, float]:
-    """(seconds in all, seconds making batches) with a finished run's net, optimizer and batches."""
-    model, device = done.model, done.trainer.strategy.root_device
-    model.to(device).train()
-    done.trainer.fit_loop.epoch_loop.batch_progress.reset_on_run()
-    optimizer, source = model.configure_optimizers()["optimizer"], iter(done.datamodule.train_dataloader())
-    started, batching = time.perf_counter(), 0.0
-    for _ in range(batches):
-        before = time.perf_counter()
-        images, labels = next(source)
-        batching += time.perf_counter() - before
-        with torch.autocast(device.type, torch.bfloat16, enabled=done.trainer.precision == "bf16-mixed"):
-            loss = F.cross_entropy(model.net(images), labels, label_smoothing=model.hparams.label_smoothing)
-        optimizer.zero_grad()
+    def step(self, model: Any, bf16: bool) -> None:
+        started = time.perf_counter()
+        images, labels = next(self.batches)
+        self.batching_seconds += time.perf_counter() - started
+        with torch.autocast(model.device.type, torch.bfloat16, enabled=bf16):
+            loss = F.cross_entropy(self.net(images), labels, label_smoothing=model.hparams.label_smoothing)
+        self.optimizer.zero_grad()
         loss.backward()
-        optimizer.step()
+        self.optimizer.step()
+        self.steps += 1
+
+
+class Memory(L.Callback):
+    def __init__(self) -> None:
+        self.megabytes: list[int] = []
+
+    def on_train_epoch_start(self, trainer: Any, model: Any) -> None:
+        self.megabytes.append(psutil.Process().memory_info().rss // 10**6)
+
+
+def now(device: torch.device) -> float:
     torch.get_device_module(device).synchronize()
-    return time.perf_counter() - started, batching
+    return time.perf_counter()
+
+
+def train(probe: L.Callback, *options: object) -> float:
+    """A whole run with one more callback. Returns its train_seconds."""
+    limits = ["--trainer.limit_val_batches", 2, "--trainer.limit_test_batches", 0]
+    cli = CLI(fit, [str(word) for word in (*options, *limits)])
+    cli.trainer.callbacks.append(probe)
+    cli.lifecycle.fit(cli.trainer, cli.model, cli.datamodule)
+    return cli.lifecycle.journal.seconds
+
+
+def one_epoch(*options: object) -> tuple[float, float, float]:
+    """(the share of the bare loop's speed that a run keeps, its time in bare steps, batching's share of a step)."""
+    bare = BareLoop()
+    seconds = train(bare, *options, "--trainer.max_epochs", 1) - bare.seconds
+    return bare.seconds / seconds, seconds / (bare.seconds / bare.steps), bare.batching_seconds / bare.seconds
 
 
 def main() -> None:
     parser = parser_with_root(__doc__)
     parser.add_argument("--config", default="quick", help="the lightest recipe shows overhead the most")
-    parser.add_argument("--batches", type=int, default=360, help="at most an epoch's")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    kept, batching = [], []
     with tempfile.TemporaryDirectory() as home, contextlib.redirect_stdout(io.StringIO()):
         options = ["--config", args.config, "--data.root", args.root, "--trainer.default_root_dir", home]
-        _, probe = whole_run(options, 10, epochs=12)
-        seconds = []
-        for _ in range(args.rounds):  # taking turns, because a machine's speed drifts
-            cli, _ = whole_run(options, args.batches)
-            seconds.append(cli.lifecycle.journal.seconds)
-            bare, making = bare_loop(cli, args.batches)
-            kept.append(bare / seconds[-1])
-            batching.append(making / bare)
-        fourfold = statistics.median(seconds) / whole_run(options, args.batches // 4)[0].lifecycle.journal.seconds
+        train(memory := Memory(), *options, "--trainer.max_epochs", 12, "--trainer.limit_train_batches", 10)
+        rounds = [one_epoch(*options, "--data.val_fraction", 0.1) for _ in range(args.rounds)]
+        _, quarter, _ = one_epoch(*options, "--data.val_fraction", 1 - 0.9 / 4)
+    kept, whole, batching = zip(*rounds, strict=True)
     print(f"Speed against the bare loop: {statistics.median(kept):.1%} ({min(kept):.1%} to {max(kept):.1%})")
     print(f"Batching and augmentation: {statistics.median(batching):.1%} of a step")
-    print(f"An epoch of 4 times the batches takes {fourfold:.2f} times as long")
-    print("Memory at each epoch's start (MB):", *(f"{megabytes:.0f}" for megabytes in probe.memory))
+    print(f"An epoch of 4 times the images takes {statistics.median(whole) / quarter:.2f} times as long")
+    print("Memory at each epoch's start (MB):", *memory.megabytes)
 
 
 if __name__ == "__main__":

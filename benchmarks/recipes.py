@@ -41,9 +41,9 @@ def main() -> None:
 
 
 def measure(home: Path, name: str, recipe: str, seed: int, root: Path) -> dict[str, Any]:
-    before = ten_epochs_seconds(root, steps=150)
+    before = ten_epochs_seconds(root)
     result = timed_fit(home, name, "--config", recipe, "--seed_everything", seed, "--data.root", root)
-    plain = statistics.fmean([before, ten_epochs_seconds(root, steps=150)])
+    plain = statistics.fmean([before, ten_epochs_seconds(root)])
     predictor, test = load(run_folder(home, name)).requires_grad_(False), cifar10.load(root).splits["test"]
     probabilities = torch.cat([predictor(images) for images in test.images.split(250)])
     return result | {

@@ -42,6 +42,20 @@ def test_every_net_takes_other_sizes_and_any_number_of_classes(name):
     assert build(name, 70, 101)(torch.randn(2, 3, 70, 70)).shape == (2, 101)
 
 
+def test_the_fast_nets_gradients_stay_channels_last():
+    """Kernels that meet two layouts are several times slower."""
+    net, layouts = build("fast", 32), []
+
+    def watch(layer, inputs, output):
+        output.register_hook(lambda grad: layouts.append(grad.is_contiguous(memory_format=torch.channels_last)))
+
+    for layer in net.modules():
+        if isinstance(layer, torch.nn.GELU):
+            layer.register_forward_hook(watch)
+    net(torch.randn(2, 3, 32, 32)).sum().backward()
+    assert layouts == [True] * 6
+
+
 def test_resnet20_has_the_size_of_the_papers():
     assert round(sum(p.numel() for p in build("resnet20", 32, 10).parameters()) / 1e6, 2) == 0.27
 
@@ -102,6 +116,17 @@ def test_orthogonalise_evens_out_singular_values(shape):
     values = torch.linalg.svdvals(orthogonalise(1000 * matrix))
     assert values.min() > 0.6
     assert values.max() < 1.3
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_muon_moves_a_convolution_against_its_orthogonalised_gradient(layout):
+    torch.manual_seed(0)
+    conv = torch.nn.Conv2d(5, 4, (2, 3), bias=False).to(memory_format=layout)
+    conv.weight.grad = torch.randn_like(conv.weight)
+    before = conv.weight.detach().flatten(1).clone()
+    moved = before - 0.1 * before.norm() / 4**0.5 * orthogonalise(conv.weight.grad.flatten(1))
+    build_optimizer("muon", conv, [], 0.1, 1, None, 0).step()
+    torch.testing.assert_close(conv.weight.flatten(1), moved * before.norm() / moved.norm())
 
 
 @pytest.mark.parametrize("truth", [0.5, 2.0])

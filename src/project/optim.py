@@ -84,8 +84,9 @@ class Muon(torch.optim.AdamW):
             state.update(step=torch.tensor(0.0), velocity=torch.zeros_like(weight))
         velocity = state["velocity"].mul_(self.momentum).add_(weight.grad)
         nesterov = weight.grad.add(velocity, alpha=self.momentum)
-        matrix = nesterov.flatten(1).to(torch.bfloat16 if self.bf16 else weight.dtype)
-        direction = orthogonalise(matrix).view(weight.shape).to(weight.dtype)
+        # The order of the columns doesn't matter, so take them as they lie in memory: channels last.
+        matrix = nesterov.to(torch.bfloat16 if self.bf16 else weight.dtype).movedim(1, -1)
+        direction = orthogonalise(matrix.flatten(1)).view(matrix.shape).movedim(-1, 1).to(weight.dtype)
         norm = weight.norm()
         weight.addcmul_(direction, norm, value=-lr / len(weight) ** 0.5)
         weight.mul_(norm / weight.norm().clamp(min=1e-12))

@@ -28,12 +28,13 @@ class Spec:
 
     def normalise(self, images: Tensor) -> Tensor:
         """uint8 [batch, height, width, 3] to the net's input: float [batch, 3, height, width]."""
-        make = _channels.__wrapped__ if torch.compiler.is_exporting() else _channels
-        mean, std = make(self.mean, images.device), make(self.std, images.device)
+        make = _row.__wrapped__ if torch.compiler.is_exporting() else _row
+        mean, std = (make(pixel, images.shape[2], images.device) for pixel in (self.mean, self.std))
         # Permuting without copying gives channels-last memory, which convolutions are fastest on.
-        return (images.permute(0, 3, 1, 2).float() / 255 - mean) / std
+        return ((images.float() / 255 - mean) / std).permute(0, 3, 1, 2)
 
 
 @cache  # copying even three numbers to a GPU would make every step wait for it
-def _channels(values: tuple[float, ...], device: torch.device) -> Tensor:
-    return torch.tensor(values, device=device).view(3, 1, 1)
+def _row(pixel: tuple[float, ...], width: int, device: torch.device) -> Tensor:
+    """A CPU can vectorise arithmetic with a whole row, but not with three numbers."""
+    return torch.tensor([pixel] * width, device=device)

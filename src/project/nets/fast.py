@@ -47,7 +47,8 @@ class Residual(nn.Module):
 
 class Head(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
-        pooled = x.flatten(2).max(dim=2).values  # amax's gradient is NaN under torch.compile in bf16
+        # Unlike Tensor.max, this keeps the gradient channels-last, which the layers before need for speed.
+        pooled = F.max_pool2d(x, x.shape[2:]).flatten(1)
         # Small logits let the head take steps as large as the biases' without overshooting.
         return super().forward(pooled) / 8
 

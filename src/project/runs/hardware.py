@@ -1,5 +1,6 @@
 """What a run runs on: the precision that suits it, and the record of it."""
 
+import ctypes
 import functools
 import platform
 import re
@@ -31,6 +32,15 @@ def use_true_fp32() -> None:
     """cuDNN would round fp32 to TF32, and evaluation must agree on any machine."""
     with warnings.catch_warnings(action="ignore"):  # torch 2.9 calls this setting deprecated
         torch.backends.cudnn.allow_tf32 = False
+
+
+def reuse_freed_memory() -> None:
+    """glibc hands large tensors back to the system after each step, and faulting them in again is slow."""
+    if platform.libc_ver()[0] == "glibc":
+        m_trim_threshold, m_mmap_max = -1, -4  # from malloc.h
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(m_trim_threshold, -1)  # never shrink the heap
+        mallopt(m_mmap_max, 0)  # take even large blocks from it
 
 
 def device_name(device: torch.device) -> str:

@@ -96,6 +96,8 @@ class Lifecycle(L.Callback):
         self.run = self.journal.run = trainer.strategy.broadcast(self.run)
 
     def on_fit_start(self, trainer: L.Trainer, model: L.LightningModule) -> None:
+        if trainer.strategy.root_device.type == "cpu":
+            hardware.reuse_freed_memory()
         self.facts |= hardware.describe(trainer)
         print(f"{console.heading(trainer)}\nRun folder: {self.run.path}")
 
