@@ -47,7 +47,8 @@ class BareLoop(L.Callback):
         images, labels = next(self.batches)
         self.batching_seconds += time.perf_counter() - started
         with torch.autocast(model.device.type, torch.bfloat16, enabled=bf16):
-            loss = F.cross_entropy(self.net(images), labels, label_smoothing=model.hparams.label_smoothing)
+            logits = self.net(model.resized(images))
+            loss = F.cross_entropy(logits, labels, label_smoothing=model.hparams.label_smoothing)
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()

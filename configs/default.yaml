@@ -1,5 +1,7 @@
-# About 90% on CIFAR-10. docs/performance.md has the times.
-# This is what `fit` does with no --config: the defaults are in the constructors of module.py and
-# data/datamodule.py, and in cli.py for the Trainer. The other recipes list only what differs.
+# About 90% on CIFAR-10, and what `fit` uses when it is given no --config. docs/performance.md has the times.
+# Each recipe lists only what differs from the constructors of module.py and data/datamodule.py, and from
+# the Trainer's defaults in cli.py.
 model:
-  net: fast
+  low_res_epochs: 3
+data:
+  batch_size: 375

@@ -2,7 +2,7 @@
 model:
   net: fast-small
 data:
-  batch_size: 125
+  batch_size: 180
   min_batches: 100
 trainer:
   max_epochs: 2

@@ -110,6 +110,37 @@ def test_plateau_steps_once_an_epoch_on_the_chosen_loss(fit, monkeypatch, watche
     assert seen == [float(row[watched]) for row in rows("version_0")]
 
 
+@pytest.mark.parametrize(
+    ("options", "sides"),
+    [
+        ("--trainer.max_epochs 7", [24] * 6 + [32] * 8),
+        ("--trainer.max_epochs 3", [24] * 3 + [32] * 3),
+        ("--trainer.max_epochs 7 --trainer.max_steps 2", [24, 32]),
+        ("--model.low_res_epochs 0", [32] * 4),
+        ("--model.net tutorial", [32] * 4),
+        ("--data.image_size 18", [16, 16, 18, 18]),
+    ],
+)
+def test_early_epochs_train_at_low_resolution_and_evaluation_never_does(fit, monkeypatch, options, sides):
+    seen, build = {True: [], False: []}, nets.build
+
+    def watched(*args):
+        net = build(*args)
+        net.register_forward_pre_hook(lambda net, inputs: seen[net.training].append(inputs[0].shape[3]))
+        return net
+
+    monkeypatch.setattr(nets, "build", watched)
+    fit("--data.image_size", 32, "--model.low_res_epochs", 3, "--trainer.limit_train_batches", 2, *options.split())
+    assert seen[True] == sides
+    assert set(seen[False]) == {sides[-1]}
+
+
+@pytest.mark.parametrize("name", sorted(nets.ANY_SIZE))
+@pytest.mark.parametrize(("size", "smaller"), [(21, 16), (64, 48), (128, 96)])
+def test_nets_of_any_size_take_smaller_images(name, size, smaller):
+    assert build(name, size)(torch.randn(2, 3, smaller, smaller)).shape == (2, 3)
+
+
 @pytest.mark.parametrize("shape", [(16, 72), (72, 16)])
 def test_orthogonalise_evens_out_singular_values(shape):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0)) * torch.linspace(1, 4, shape[1])

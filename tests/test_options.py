@@ -23,6 +23,7 @@ from .helpers import LOGS
         ("--model.lr -1", "--model.lr must be above 0"),
         ("--model.lr nan", "lr"),
         ("--model.lr fast", "model.lr"),
+        ("--model.low_res_epochs -1", "--model.low_res_epochs must be 0 or more"),
         ("--data.batch_size 0", "--data.batch_size"),
         ("--data.val_fraction 1", "--data.val_fraction"),
         ("--data.source nowhere", "cifar10"),
@@ -52,6 +53,12 @@ def test_scoring_needs_a_checkpoint(run, command):
 
 def test_scoring_keeps_the_inputs_of_training(run, trained):
     assert "has 0.1, not 0.5" in run("validate", "--ckpt_path", trained, "--data.val_fraction", 0.5, status=2)
+
+
+def test_no_config_means_the_default_recipe(run):
+    assert run("fit", "--print_config") == run("fit", "--config", "default", "--print_config")
+    assert "low_res_epochs: 3" in run("fit", "--print_config")
+    assert "low_res_epochs: 0" in run("fit", "--config", "tutorial", "--print_config")
 
 
 def test_configs_stack_and_flags_win_wherever_they_stand(run):

@@ -82,6 +82,7 @@ def test_stopping_after_every_batch_changes_nothing(fit, interrupt):
         "--trainer.max_steps 15",
         "--trainer.limit_train_batches 5 --data.val_fraction 0",
         "--trainer.precision bf16-mixed",
+        "--data.image_size 24 --model.low_res_epochs 2",
     ],
 )
 def test_resume_is_exact_with(fit, interrupt, options):
@@ -225,14 +226,14 @@ def test_the_thread_count_is_restored(fit, run, interrupt):
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
 def test_a_compiled_net_learns_in_bf16_and_resumes_exactly(fit, run, interrupt):
     compiled = ["--model.compile", "true", "--trainer.precision", "bf16-mixed", "--trainer.limit_train_batches", 5]
-    compiled += ["--data.image_size", 32]  # at 16 there is one pixel left to pool
-    compiled += ["--trainer.limit_val_batches", 0]  # each further shape is compiled anew
+    compiled += ["--data.image_size", 32, "--model.low_res_epochs", 1]  # at 16 there is one pixel left to pool
     fit("--name", "plain")
     fit("--name", "whole", *compiled)
     assert float(rows("whole")[1]["train_loss"]) < float(rows("whole")[0]["train_loss"])
     assert checkpoint("whole")["state_dict"].keys() == checkpoint("plain")["state_dict"].keys()
-    interrupt(Classifier, "training_step", {2}, signal.SIGTERM)
+    interrupt(Classifier, "training_step", {6}, signal.SIGTERM)  # after the low-resolution epoch
     fit("--name", "stopped", *compiled, status=143)
+    torch.compiler.reset()  # as in a new process
     run("fit", "--ckpt_path", "last")
     assert_same_run("whole", "stopped")
 

@@ -37,6 +37,7 @@ class Classifier(L.LightningModule):
         tta: Test-time augmentation: average shifted and mirrored views when evaluating.
         temperature: Calibrates probabilities in a run that has no validation split to fit it on.
         compile: Train through torch.compile.
+        low_res_epochs: How many first epochs train on smaller images, if the net is in nets.ANY_SIZE.
     """
 
     hparams: Any
@@ -63,6 +64,7 @@ class Classifier(L.LightningModule):
         tta: bool = False,
         temperature: float = 1.0,
         compile: bool = False,
+        low_res_epochs: int = 0,
     ) -> None:
         super().__init__()
         lr = USUAL_LR[optimizer] if lr is None else lr
@@ -90,7 +92,8 @@ class Classifier(L.LightningModule):
         if self.hparams.balance_classes:
             self.class_weights = data.class_weights()
         if self.hparams.compile:
-            self.net.compile()  # in place, so the checkpoint's keys don't change
+            # In place, so the checkpoint's keys don't change. Static, so a resumed run gets the same kernels.
+            self.net.compile(dynamic=False)
 
     def forward(self, images: Tensor, tta: bool | None = None) -> Tensor:
         """Logits for evaluation. Divide them by `temperature` before a softmax."""
@@ -104,11 +107,18 @@ class Classifier(L.LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         images, labels = batch
-        logits = self.net(images).float()
+        logits = self.net(self.resized(images)).float()
         self.train_scores.update(logits.detach(), labels)
         self.log("train_loss_step", F.cross_entropy(logits.detach(), labels))
         losses = F.cross_entropy(logits, labels, reduction="none", label_smoothing=self.hparams.label_smoothing)
         return (losses * self.class_weights[labels]).mean()
+
+    def resized(self, images: Tensor) -> Tensor:
+        """Early epochs learn coarse shapes, for which 3/4 of the side, and so half the work, is enough."""
+        early = self.current_epoch < self.hparams.low_res_epochs and self.hparams.net in nets.ANY_SIZE
+        if early and self.global_step < self.trainer.estimated_stepping_batches / 2:  # even a short run ends full size
+            return F.interpolate(images, max(self.spec.image_size * 3 // 4, 16), mode="bilinear")
+        return images
 
     def on_train_epoch_end(self) -> None:
         self.log_scores("train", self.train_scores)
@@ -118,8 +128,8 @@ class Classifier(L.LightningModule):
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         images, labels = batch
-        # Evaluation is fp32, so that `test`, `predict` and the exported model agree on any machine.
-        with torch.autocast(self.device.type, enabled=False):
+        # Evaluation is fp32 and not compiled, so that `test`, `predict` and the exported model agree anywhere.
+        with torch.autocast(self.device.type, enabled=False), torch.compiler.set_stance("force_eager"):
             logits = self(images)
             self.eval_scores.update(logits, labels)
             self.best_temperature.update(logits, labels)

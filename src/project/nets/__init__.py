@@ -22,6 +22,8 @@ NETS: dict[str, Callable[[int, int], nn.Module]] = {
     "resnet20": resnet20,
     "resnet18": resnet18,
 }
+# These also take images smaller than they were built for, which --model.low_res_epochs needs.
+ANY_SIZE = {"fast", "fast-small", "fast-large", "resnet20", "resnet18"}
 
 
 def check_name(name: str) -> None:

@@ -32,7 +32,7 @@ def check_model(options: Any) -> None:
     require_known("optimizer", options.optimizer, USUAL_LR)
     require_known("schedule", options.schedule, SCHEDULES)
     require_within("above 0", "model", options, "lr", "head_lr_factor", "temperature")
-    require_within("0 or more", "model", options, "weight_decay")
+    require_within("0 or more", "model", options, "weight_decay", "low_res_epochs")
     require_within("from 0 to below 1", "model", options, "momentum", "warmup", "label_smoothing")
 
 

@@ -44,7 +44,9 @@ def choose(configs: list[Path], given: Namespace, flags: Namespace, sources: Col
     from_timm = bool(net) and net.startswith(PREFIX) and given.get("model.pretrained", True)
     if not (from_timm or given.get("weights")):
         photos = "data.source" in given and given["data.source"] not in sources
-        return _finetune([]) if photos and not net and not configs else configs
+        if photos:
+            return configs if configs or net else _finetune([])
+        return configs or [known()["default"]]
     stems = [path.stem for path in configs if path in known().values()]
     if SAFE_FOR_TRAINED_WEIGHTS in stems or ("model.lr" in flags and stems):
         return configs

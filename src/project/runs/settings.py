@@ -68,7 +68,7 @@ class CommandLine:
     def new_run(self) -> Plan:
         flags = self.parse([], self.flags, defaults=False)
         configs = recipes.choose(self.configs, self.given, flags, self.sources)
-        if configs != self.configs:
+        if configs != self.configs and configs[0].stem == recipes.SAFE_FOR_TRAINED_WEIGHTS:
             hint = "To train from scratch instead: --model.net fast"
             print(f"Using the {configs[0].stem} recipe. {hint}", file=sys.stderr if self.printing else None)
         return Plan(self.parse(configs, self.flags), self.root)
