@@ -45,10 +45,10 @@ class BareLoop(L.Callback):
     def step(self, model: Any, bf16: bool) -> None:
         started = time.perf_counter()
         images, labels = next(self.batches)
+        images = model.resized(images)
         self.batching_seconds += time.perf_counter() - started
         with torch.autocast(model.device.type, torch.bfloat16, enabled=bf16):
-            logits = self.net(model.resized(images))
-            loss = F.cross_entropy(logits, labels, label_smoothing=model.hparams.label_smoothing)
+            loss = F.cross_entropy(self.net(images), labels, label_smoothing=model.hparams.label_smoothing)
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()
