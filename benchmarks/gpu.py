@@ -11,7 +11,7 @@ import torch
 from torchvision.datasets import CIFAR10
 
 from project.cli import fit
-from project.data import cifar10
+from project.data.sources import cifar10
 
 from .common import parser_with_root
 

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from torchmetrics.functional.classification import multiclass_calibration_error
 
 from project import load
-from project.data import cifar10
-from project.runs import plots
+from project.data.sources import cifar10
+from project.logs import plots
 
 from .common import parser_with_root, run_folder, timed_fit
 from .plain import ten_epochs_seconds

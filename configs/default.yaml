@@ -1,7 +1,8 @@
-# About 90% on CIFAR-10, and what `fit` uses when it is given no --config. docs/performance.md has the times.
+# About 90% on CIFAR-10, and the recipe for any built-in source. docs/performance.md has the times.
 # Each recipe lists only what differs from the constructors of module.py and data/datamodule.py, and from
-# the Trainer's defaults in cli.py.
+# the Trainer's defaults in config/parser.py.
 model:
+  net: fast
   low_res_epochs: 3
 data:
   batch_size: 375

@@ -4,9 +4,10 @@ import shutil
 os.environ["OMP_NUM_THREADS"] = "1"  # the nets are tiny, and tests run side by side
 
 import pytest
+import timm
 
 from project.__main__ import main
-from project.data import demo
+from project.data.sources import demo
 
 from .helpers import LOGS, SMALL, make_folder
 
@@ -61,3 +62,23 @@ def trained_once(tmp_path_factory):
 def trained(trained_once):
     """A copy of that run, as lightning_logs/done."""
     return shutil.copytree(trained_once / LOGS / "done", LOGS / "done")
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """The weights that a download of timm's tiny test net gives. Clear it to go offline."""
+    create, published = timm.create_model, timm.create_model("test_resnet", num_classes=3).state_dict()
+    for key, value in published.items():
+        if key.endswith("weight") and value.ndim == 1:
+            value.fill_(1)  # timm starts some at zero, as no trained net has them
+
+    def create_model(name, pretrained=False, **options):
+        net = create(name, False, **options)
+        if pretrained and not published:
+            raise ConnectionError("no network")
+        if pretrained and name.startswith("test_resnet"):
+            net.load_state_dict({key: value for key, value in published.items() if "fc." not in key}, strict=False)
+        return net
+
+    monkeypatch.setattr(timm, "create_model", create_model)
+    return published

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
-from project.data import demo
+from project.data.sources import demo
 
 REPOSITORY = Path(__file__).parents[1]
 LOGS = Path("lightning_logs")

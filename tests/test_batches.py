@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
@@ -25,17 +23,12 @@ def test_crops_are_all_the_windows_of_the_reflected_image(stored, size, shift):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_devices_share_out_each_image_once_in_equally_many_batches(seed, monkeypatch):
-    monkeypatch.setattr(batches, "batches_done", lambda trainer: 0)
+def test_devices_share_out_each_image_once_in_equally_many_batches(seed):
     chance = np.random.default_rng(seed)
     devices, size = int(chance.integers(1, 5)), int(chance.integers(8, 90))
     batch_size, shares = devices * int(chance.integers(2, 9)), []
     for rank in range(devices):
-        strategy = SimpleNamespace(root_device=torch.device("cpu"))
-        trainer = SimpleNamespace(
-            world_size=devices, global_rank=rank, current_epoch=1, overfit_batches=0, strategy=strategy
-        )
-        order = batches.TrainOrder(trainer, size, batch_size)
+        order = batches.TrainOrder(size, batch_size, 0, seed, batches.Place(rank=rank, devices=devices))
         shares.append(list(order))
         assert len(shares[-1]) == len(order) == len(shares[0])
         assert min(map(len, shares[-1])) >= 2

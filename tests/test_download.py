@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from torchvision.datasets import CIFAR10
 
-from project.data import cifar10
+from project.data.sources import cifar10
 
 from .helpers import LOGS
 

@@ -1,5 +1,6 @@
 """Pretrained starts. The hub is stood in for by timm's own tiny test net, except in the slow test."""
 
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -7,28 +8,11 @@ import timm
 import torch
 import yaml
 
-from project import load
+from project import load, nets
 
 from .helpers import LOGS, checkpoint, make_folder, same_weights
 
 TINY = ["--model.net", "timm/test_resnet.r160_in1k", "--data.image_size", 32, "--trainer.max_epochs", 1]
-
-
-@pytest.fixture
-def hub(monkeypatch):
-    """The weights that a download gives. Clear it to go offline."""
-    create, published = timm.create_model, timm.create_model("test_resnet", num_classes=3).state_dict()
-
-    def create_model(name, pretrained, **options):
-        net = create(name, False, **options)
-        if pretrained and not published:
-            raise ConnectionError("no network")
-        if pretrained:
-            net.load_state_dict(published)
-        return net
-
-    monkeypatch.setattr(timm, "create_model", create_model)
-    return published
 
 
 def net_weights(run, which="last"):
@@ -93,3 +77,11 @@ def test_the_finetune_recipe_starts_from_the_hubs_weights(run, photos):
     published = timm.create_model("resnet18.a1_in1k", pretrained=True).state_dict()["layer3.0.conv1.weight"]
     assert 0 < (net_weights("version_0")["layer3.0.conv1.weight"] - published).abs().max() < 1e-3
     assert (load("best").spec.image_size, load("best").spec.stored_size) == (224, 256)
+
+
+def test_weights_after_an_edit_take_the_layers_that_fit_and_name_the_rest(run, trained, photos, monkeypatch):
+    monkeypatch.setitem(nets.NETS, "fast-small", partial(nets.NETS["fast-small"], widths=(32, 64, 96)))
+    assert "use --weights" in run("test", "--ckpt_path", trained, status=2)
+    output = run("fit", "--weights", trained, "--data.source", photos, "--model.lr", 1e-30, "--trainer.max_epochs", 1)
+    assert "start untrained: 5.1, 5.3, 6.branch.0, 6.branch.1, 7" in output
+    assert torch.equal(net_weights("version_0")["3.1.weight"], net_weights("done", "best")["3.1.weight"])

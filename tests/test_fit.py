@@ -12,11 +12,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch import nn
 
 from project import load
-from project.cli import CLI
-from project.cli import fit as fit_command
-from project.data import demo
+from project.config import recipes
+from project.data.sources import demo
 from project.module import Classifier
-from project.runs import recipes
 from project.spec import Spec
 
 from .helpers import LOGS, assert_same_run, checkpoint, curves, rows, same_weights, summary
@@ -149,9 +147,9 @@ def test_debug_overfits_one_batch(run):
 
 
 @pytest.mark.parametrize("recipe", recipes.known())
-def test_every_recipe_builds(recipe):
-    options = ["--data.source", "demo", "--data.image_size", "32", "--model.pretrained", "false"]
-    assert CLI(fit_command, ["--config", recipe, *options]).trainer.max_epochs > 0
+def test_every_recipe_takes_a_step(run, recipe):
+    options = ["--data.source", "demo", "--data.image_size", 32, "--data.batch_size", 4, "--model.pretrained", "false"]
+    assert "passed" in run("fit", "--config", recipe, *options, "--trainer.fast_dev_run", "true")
 
 
 def test_stock_callbacks_and_loggers_pass_through(fit):

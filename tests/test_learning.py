@@ -8,6 +8,7 @@ import torch.nn.functional as F
 
 from project import nets
 from project.metrics import Temperature
+from project.nets import start
 from project.optim import SCHEDULES, USUAL_LR, Schedule, build_optimizer, orthogonalise
 from project.spec import Spec
 
@@ -17,7 +18,7 @@ from .helpers import rows
 def build(name, size=16, classes=3):
     torch.manual_seed(0)
     net = nets.build(name, Spec(tuple(map(str, range(classes))), size, size, (0,) * 3, (1,) * 3, True))
-    nets.initialise(net, lambda: torch.randn(8, 3, size, size))
+    start.initialise(net, lambda: torch.randn(8, 3, size, size))
     return net
 
 
@@ -25,7 +26,9 @@ def build(name, size=16, classes=3):
 def test_every_net_learns_with_every_optimizer(name, optimizer_name):
     net = build(name)
     images, labels = torch.randn(6, 3, 16, 16), torch.arange(6) % 3
-    optimizer = build_optimizer(optimizer_name, net, nets.head(net).values(), USUAL_LR[optimizer_name], 1, None, 0)
+    optimizer = build_optimizer(
+        optimizer_name, net, nets.find(name).head(net).parameters(), USUAL_LR[optimizer_name], 1, None, 0
+    )
     schedule, losses = Schedule(optimizer, "linear", 0.3, 7), []
     for _ in range(7):
         optimizer.zero_grad()

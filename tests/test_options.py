@@ -55,6 +55,39 @@ def test_scoring_keeps_the_inputs_of_training(run, trained):
     assert "has 0.1, not 0.5" in run("validate", "--ckpt_path", trained, "--data.val_fraction", 0.5, status=2)
 
 
+def settings(run, *options):
+    """What --print_config writes to stdout. The line about the recipe, on stderr, comes last."""
+    return yaml.safe_load(run("fit", *options, "--print_config").rpartition("Using ")[0])
+
+
+EARLY = "trainer:\n  callbacks: [{class_path: EarlyStopping, init_args: {monitor: val_loss}}]\n"
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["", "--data.source photos", "--data.source photos --model.net fast", "--model.net resnet20", "--weights best"],
+)
+def test_a_config_that_names_no_net_goes_on_top_of_the_usual_recipe(run, options):
+    Path("early.yaml").write_text(EARLY)
+    plain, watched = settings(run, *options.split()), settings(run, "--config", "early.yaml", *options.split())
+    assert watched["trainer"].pop("callbacks")[0]["class_path"].endswith("EarlyStopping")
+    assert plain["trainer"].pop("callbacks") is None
+    assert watched == plain
+    assert settings(run, "--config", "debug", *options.split())["model"]["net"] == plain["model"]["net"]
+
+
+def test_a_config_that_names_a_net_stands_alone(run):
+    Path("mine.yaml").write_text("model: {net: resnet20}")
+    mine = settings(run, "--config", "mine.yaml")
+    assert (mine["data"]["batch_size"], mine["model"]["low_res_epochs"]) == (250, 0)
+    assert settings(run, "--config", "default", "--data.source", "photos")["model"]["net"] == "fast"
+    assert "Using the default recipe, then the debug recipe." in run("fit", "--config", "debug", "--print_config")
+
+
+def test_a_bad_option_is_refused_before_the_data_is_read(run):
+    assert "--model.lr must be above 0" in run("fit", "--data.source", "nowhere", "--model.lr", -1, status=2)
+
+
 def test_no_config_means_the_default_recipe(run):
     assert run("fit", "--print_config") == run("fit", "--config", "default", "--print_config")
     assert "low_res_epochs: 3" in run("fit", "--print_config")
@@ -63,9 +96,7 @@ def test_no_config_means_the_default_recipe(run):
 
 def test_configs_stack_and_flags_win_wherever_they_stand(run):
     Path("mine.yaml").write_text("model: {lr: 0.5, warmup: 0.25}")
-    printed = yaml.safe_load(
-        run("fit", "--model.lr", 0.3, "--config", "tutorial", "--config=mine.yaml", "--print_config")
-    )
+    printed = settings(run, "--model.lr", 0.3, "--config", "tutorial", "--config=mine.yaml")
     assert (printed["model"]["lr"], printed["model"]["warmup"], printed["model"]["net"]) == (0.3, 0.25, "tutorial")
 
 

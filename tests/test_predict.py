@@ -2,6 +2,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -77,3 +78,43 @@ def test_test_time_augmentation_is_stored_and_mirrors_only_if_allowed(fit, photo
     predictor.predict(photos / "cats" / "0.png")
     assert len(views) == (6 if flip else 3)
     assert any(torch.equal(view, views[0].flip(3)) for view in views) == flip
+
+
+def test_every_kind_of_input_gets_the_same_answer(trained, photos):
+    predictor, path = load("best"), photos / "dogs" / "0.png"
+    array = np.array(Image.open(path))
+    tensor = torch.from_numpy(array).permute(2, 0, 1)
+    with path.open("rb") as file:
+        kinds = [path.read_bytes(), file, array, array[None], tensor, tensor[None], np.array([str(path)]), [[path]]]
+        answers = [answer.top for kind in kinds for answer in predictor.predict(kind, top_k=3)]
+    assert answers == [predictor.predict(path, top_k=3)[0].top] * len(kinds)
+    assert len(predictor.predict(np.stack([array] * 5))) == 5
+    assert predictor.predict(b"no image")[0].error
+    assert predictor.classes == ("cats", "dogs", "owls")
+
+
+@pytest.mark.parametrize(
+    "pixels", [torch.rand(1, 16, 16, 3), torch.zeros(1, 20, 20, 3).byte(), np.zeros((1, 16, 16, 3))]
+)
+def test_calling_with_the_wrong_type_or_size_is_an_error(trained, pixels):
+    with pytest.raises(ValueError, match=r"uint8 tensor \[batch, 16, 16, 3\]"):
+        load("best")(pixels)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "message"), [(np.ones((9, 9, 3)), "uint8"), (np.ones((9, 9, 9), "u1"), "shape"), (7, "7")]
+)
+def test_arrays_that_are_not_plainly_images_are_refused(trained, pixels, message):
+    with pytest.raises(ValueError, match=message):
+        load("best").predict(pixels)
+
+
+def test_embeddings_are_what_the_last_layer_sees(trained, photos):
+    predictor = load("best")
+    features = predictor.embed(photos / "owls")
+    assert features.shape == (11, 192)
+    probabilities = (predictor.model.net[-1](features) / predictor.model.temperature).softmax(dim=1)
+    expected = [answer.probability for answer in predictor.predict(photos / "owls")]
+    assert probabilities.amax(dim=1).tolist() == pytest.approx(expected)
+    with pytest.raises(ValueError, match=r"gone\.png can't be read"):
+        predictor.embed("gone.png")

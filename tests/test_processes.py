@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from project import Classifier
+
 from .helpers import LOGS, SMALL, assert_same_run, checkpoint, finish, make_folder, start, summary
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
@@ -42,18 +44,12 @@ def test_each_signal_in_turn_leaves_the_result_unchanged(fit, run, photos):
     assert_same_run("whole", "stopped")
 
 
-def test_a_second_ctrl_c_quits_at_once():
-    code = """
-import signal
-from project.runs.signals import StopRequest, handling
-with handling(StopRequest()):
-    signal.raise_signal(signal.SIGINT)
-    print("still here", flush=True)
-    signal.raise_signal(signal.SIGINT)
-    print("too late")
-"""
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert (result.returncode, result.stdout) == (130, "still here\n")
+def test_a_second_ctrl_c_quits_at_once(fit, monkeypatch):
+    monkeypatch.setattr(
+        Classifier, "on_before_backward", lambda *args: [signal.raise_signal(signal.SIGINT) for _ in "12"]
+    )
+    fit(status=130)
+    assert not list(LOGS.rglob("*.ckpt"))
 
 
 def assert_scores_match_one_process(run, name):

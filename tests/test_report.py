@@ -7,11 +7,11 @@ import pytest
 from PIL import Image
 
 from project import load
-from project.runs.folder import exclusive
+from project.runs.directory import exclusive
 
 from .helpers import LOGS, make_folder, read_csv, summary
 
-findings = pytest.importorskip("project.extras.findings")
+pytest.importorskip("project.extras.findings")
 
 
 def page(name):
@@ -38,10 +38,12 @@ def test_the_report_has_the_runs_figures_and_stands_alone(run, trained, options,
     assert re.findall(r"is <b><bdi>(\w+).*?for <b><bdi>(\w+)", text) == [(row["true"], row["label"]) for row in wrong]
 
 
-def test_the_interval_is_wilsons():
-    found = object.__new__(findings.Findings)
-    found.scores, found.labels = {"acc": 81 / 263}, range(263)
-    assert found.interval() == pytest.approx((0.2553, 0.3662), abs=1e-4)
+def test_the_interval_is_wilsons(run, trained):
+    """Its ends are the two true accuracies from which the measured one is 1.96 standard errors away."""
+    run("report")
+    ends = [float(end) / 100 for end in re.search(r"95% interval: ([\d.]+)% to ([\d.]+)%", page("done")).groups()]
+    errors = [(summary("done")["test_acc"] - end) / (end * (1 - end) / 21) ** 0.5 for end in ends]
+    assert errors == pytest.approx([1.96, -1.96], abs=0.01)
 
 
 def test_odd_names_stay_text(fit, run):

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from project import nets
+from project.logs import plots
 from project.module import Classifier
 from project.optim import SCHEDULES, Schedule
-from project.runs import checkpoint as checkpoint_format
-from project.runs import plots, resume
-from project.runs.folder import exclusive
+from project.runs import saver
+from project.runs.directory import exclusive
 
 from .helpers import LOGS, assert_same_run, checkpoint, curves, files, rows, same_weights, summary
 
@@ -111,7 +111,6 @@ def test_plateau_and_early_stopping_go_on_where_they_were(fit, interrupt, monkey
         (Classifier, "training_step", {0, 4, 14}),  # the first two come before any save
         (Classifier, "validation_step", {0, 2}),
         (Classifier, "test_step", {0}),
-        (checkpoint_format, "write", {0, 2, 5}),  # before best.ckpt, and between it and last.ckpt
         (plots, "save", {1}),
     ],
 )
@@ -126,9 +125,29 @@ def test_a_kill_loses_only_time(run, interrupt, owner, name, calls):
     assert_same_run("whole", "stopped")
 
 
+@pytest.mark.parametrize("name", ["best.ckpt", "last.ckpt"])
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_kill_just_before_a_checkpoint_takes_its_place_loses_only_time(run, monkeypatch, name, exists):
+    def fit(*args, status=0):
+        options = ["--data.batch_size", 16, "--trainer.max_epochs", 3, "--trainer.log_every_n_steps", 1]
+        return run("fit", "--config", "demo", "--data.image_size", 16, *options, *args, status=status)
+
+    def dying(partial, path):
+        if path.name == name and path.exists() == exists:
+            monkeypatch.setattr(Path, "replace", replace)
+            raise Killed
+        return replace(partial, path)
+
+    fit("--name", "whole")
+    replace = Path.replace
+    monkeypatch.setattr(Path, "replace", dying)
+    assert resume_until_done(fit, []) == 1
+    assert_same_run("whole", "stopped")
+
+
 def test_timed_saves_bound_what_a_kill_loses(fit, run, interrupt, monkeypatch):
     fit("--name", "whole")
-    monkeypatch.setattr(resume, "SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr(saver, "SAVE_EVERY_SECONDS", 0)
     interrupt(Classifier, "training_step", {4})
     with pytest.raises(Killed):
         fit("--name", "stopped")
@@ -198,6 +217,18 @@ def test_an_edited_config_is_refused_too(run, trained):
     config = trained / "config.yaml"
     config.write_text(config.read_text().replace("warmup: 0.0", "warmup: 0.5"))
     assert "has 0.0, not 0.5" in run("fit", "--ckpt_path", trained, status=2)
+
+
+def test_an_option_that_is_new_since_the_run_began_is_said_and_remarked(run, trained):
+    saved, config = checkpoint("done"), trained / "config.yaml"
+    del saved["hyper_parameters"]["warmup"]
+    torch.save(saved, trained / "checkpoints" / "last.ckpt")
+    config.write_text(config.read_text().replace("  warmup: 0.0\n", ""))
+    remark = "--model.warmup is new since this run began. From step 18 on, it is 0.9."
+    assert remark in run("fit", "--ckpt_path", trained, "--trainer.max_epochs", 4, "--model.warmup", 0.9)
+    assert checkpoint("done")["hyper_parameters"]["warmup"] == 0.9
+    assert "is new" not in run("fit", "--ckpt_path", trained, "--trainer.max_epochs", 5)
+    assert config.read_text().startswith(f"# {remark}\n")
 
 
 def test_other_hardware_is_accepted_with_a_notice(run, trained):

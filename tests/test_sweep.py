@@ -7,9 +7,9 @@ import pytest
 
 from project.module import Classifier
 
-from .helpers import LOGS, REPOSITORY, assert_same_run, checkpoint, same_weights, summary
+from .helpers import LOGS, assert_same_run, checkpoint, same_weights, summary
 
-space = pytest.importorskip("project.extras.space")
+pytest.importorskip("project.extras.space")
 
 
 @pytest.fixture
@@ -86,8 +86,3 @@ def test_a_bad_spec_is_refused_before_anything_trains(sweep, spec, message):
 def test_whole_number_ends_of_a_real_option_are_a_real_range(sweep):
     sweep("trials: 1\nspace: {model.weight_decay: {low: 0, high: 1}}")
     assert 0 < checkpoint("sweep_0/trial_0")["hyper_parameters"]["weight_decay"] < 1
-
-
-def test_the_example_spec_searches_the_learning_rate():
-    example = space.Space.read(REPOSITORY / "configs" / "sweeps" / "lr.yaml")
-    assert list(example.options) == ["model.lr"]

@@ -1,16 +1,23 @@
 """A fast, exactly resumable PyTorch Lightning template for image classification."""
 
-from os import PathLike
-from typing import TYPE_CHECKING
+import importlib
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .predict import Predictor
+    from .data.datamodule import ImageData
+    from .module import Classifier
+    from .predict import load
+    from .spec import Spec
+    from .train import fit
 
 __version__ = "0.1.0"
+__all__ = ["Classifier", "ImageData", "Spec", "fit", "load"]
+
+_HOMES = {"Classifier": "module", "ImageData": "data.datamodule", "Spec": "spec", "fit": "train", "load": "predict"}
 
 
-def load(ref: str | PathLike[str]) -> "Predictor":
-    """Open a checkpoint file, a run folder, "best" or "last", ready to `.predict(...)`."""
-    from .predict import Predictor  # torch takes seconds to import, and --help doesn't need it
-
-    return Predictor(ref)
+def __getattr__(name: str) -> Any:
+    """Import on first use: torch takes seconds, and --help doesn't need it."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)

@@ -16,7 +16,7 @@ COMMANDS = {
     "fit": ("cli", "train a model, or resume a run"),
     "validate": ("cli", "score a checkpoint on the validation split"),
     "test": ("cli", "score a checkpoint on the test split, or on a new labelled folder"),
-    "predict": ("predict", "classify image files"),
+    "predict": ("cli", "classify image files"),
 }
 if (Path(__file__).parent / "extras" / "__init__.py").exists():
     COMMANDS |= {
@@ -50,8 +50,10 @@ def main(args: list[str]) -> int:
             print_next_steps(run.path)
     except SystemExit as stop:
         return int(stop.code or 0)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
     except BrokenPipeError:  # as in `predict ... | head`
-        return 128 + signal.SIGPIPE
+        return 141  # 128 + SIGPIPE, a name that Windows lacks
     except (InputError, Diverged, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

@@ -18,6 +18,13 @@ class Diverged(RuntimeError):
     """The loss or the weights are no longer finite: exit status 1."""
 
 
+class Stopped(BaseException):
+    """A signal ended the command. Lightning would turn a KeyboardInterrupt into an exit."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
 def require(holds: object, message: str) -> None:
     if not holds:
         raise InputError(message)

@@ -25,6 +25,8 @@ class Scores(Metric):
 
     def update(self, logits: Tensor, labels: Tensor) -> None:
         self.loss += F.cross_entropy(logits, labels, reduction="sum")
+        if labels.ndim == 2:  # a mix of images counts as the class that has the largest share
+            labels = labels.argmax(dim=1)
         self.seen.index_add_(0, labels, torch.ones_like(labels))
         self.correct.index_add_(0, labels, (logits.argmax(dim=1) == labels).long())
 

@@ -1,16 +1,20 @@
 """The LightningModule: the net, its loss and metrics, and its optimizer and schedule."""
 
-from typing import Any, Literal
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Self
 
 import lightning as L
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from . import nets
-from .errors import require
+from . import checkpoint, nets, optim
+from .checks import ABOVE_ZERO, BELOW_ONE, NOT_NEGATIVE, check_arguments, one_of
+from .errors import InputError, require
 from .metrics import Scores, Temperature
-from .optim import USUAL_LR, Schedule, build_optimizer
+from .nets import start
+from .nets.adapter import Adapter
 from .spec import Spec
 
 Batch = tuple[Tensor, Tensor]
@@ -20,24 +24,26 @@ class Classifier(L.LightningModule):
     """The model and how it learns.
 
     Args:
+        spec: The classes, and the size and normalisation of the batches.
         net: fast, fast-small, fast-large, tutorial, resnet20, resnet18, or timm/NAME.
         pretrained: Whether a timm net starts from its published weights.
         freeze_backbone: Train only the last layer.
         freeze_batchnorm: Keep BatchNorm's statistics as they are. By default, only when starting from trained weights.
-        optimizer: sgd, adamw or muon.
-        lr: The peak learning rate. By default 0.01 for sgd, 0.001 for adamw and 0.1 for muon.
-        head_lr_factor: How many times faster the last layer learns.
+        optimizer: sgd, adamw or muon. By default adamw for trained weights, and otherwise muon.
+        lr: The peak learning rate. By default one that suits the optimizer and the weights.
+        head_lr_factor: How many times faster the last layer learns. By default 30 for trained weights with no lr, or 1.
         momentum: By default 0.6 for muon and 0.9 for the others.
         weight_decay: Applies to weight matrices, not to biases or normalisation layers.
         schedule: constant, linear, cosine, onecycle or plateau.
         warmup: The share of the run in which the rate rises from zero.
-        plateau_on: The loss that the plateau schedule watches.
+        plateau_on: The loss that the plateau schedule watches: val_loss or train_loss.
         label_smoothing: Used for training only; the logged losses are plain cross-entropy.
         balance_classes: Weight the training loss so that every class counts the same.
         tta: Test-time augmentation: average shifted and mirrored views when evaluating.
         temperature: Calibrates probabilities in a run that has no validation split to fit it on.
         compile: Train through torch.compile.
-        low_res_epochs: How many first epochs train on smaller images, if the net is in nets.ANY_SIZE.
+        low_res_epochs: How many first epochs train on smaller images, if the net takes any size.
+        weights: A checkpoint of the same net to start from.
     """
 
     hparams: Any
@@ -47,56 +53,95 @@ class Classifier(L.LightningModule):
     def __init__(
         self,
         spec: Spec,
-        net: str = "fast",
+        net: Annotated[str, lambda option, name: nets.find(name)] = "fast",
         pretrained: bool = True,
         freeze_backbone: bool = False,
         freeze_batchnorm: bool | None = None,
-        optimizer: str = "muon",
-        lr: float | None = None,
-        head_lr_factor: float = 1.0,
-        momentum: float | None = None,
-        weight_decay: float = 0.0,
-        schedule: str = "linear",
-        warmup: float = 0.0,
-        plateau_on: Literal["val_loss", "train_loss"] = "val_loss",
-        label_smoothing: float = 0.2,
+        optimizer: Annotated[str | None, one_of(optim.USUAL_LR)] = None,
+        lr: Annotated[float | None, ABOVE_ZERO] = None,
+        head_lr_factor: Annotated[float | None, ABOVE_ZERO] = None,
+        momentum: Annotated[float | None, BELOW_ONE] = None,
+        weight_decay: Annotated[float, NOT_NEGATIVE] = 0.0,
+        schedule: Annotated[str, one_of(optim.SCHEDULES)] = "linear",
+        warmup: Annotated[float, BELOW_ONE] = 0.0,
+        plateau_on: Annotated[str, one_of(["val_loss", "train_loss"])] = "val_loss",
+        label_smoothing: Annotated[float, BELOW_ONE] = 0.2,
         balance_classes: bool = False,
         tta: bool = False,
-        temperature: float = 1.0,
+        temperature: Annotated[float, ABOVE_ZERO] = 1.0,
         compile: bool = False,
-        low_res_epochs: int = 0,
+        low_res_epochs: Annotated[int, NOT_NEGATIVE] = 0,
+        weights: str | PathLike[str] | checkpoint.Saved | None = None,
     ) -> None:
         super().__init__()
-        lr = USUAL_LR[optimizer] if lr is None else lr
-        self.save_hyperparameters(ignore="spec")
-        self.spec = spec
-        self.net = nets.build(net, spec)
-        nets.freeze(self.net, backbone=freeze_backbone, batchnorm=bool(freeze_batchnorm))
-        self.register_buffer("temperature", torch.tensor(temperature))
+        self.save_hyperparameters(ignore=["spec", "weights"])
+        check_arguments(Classifier, "model", self.hparams)
+        require(isinstance(spec, Spec), f"Classifier's first argument is a Spec, such as data.spec, not {spec!r}.")
+        self.spec, self.kind = spec, nets.find(net)
+        trained = bool(weights) or (pretrained and self.kind.has_weights)
+        self.hparams.update(optim.usual_settings(self.hparams, trained))
+        self.adapter = Adapter(spec, self.kind.expected(spec))
+        self.net = nets.build(net, self.kind.expected(spec))
+        if trained:
+            self.start_from(weights)
+        if freeze_backbone:
+            self.net.requires_grad_(False)
+            self.kind.head(self.net).requires_grad_(True)
+        self.register_buffer("temperature", torch.tensor(float(temperature)))
         self.register_buffer("class_weights", torch.ones(len(spec.classes)), persistent=False)
         self.train_scores = Scores(len(spec.classes))
         self.eval_scores = Scores(len(spec.classes))
         self.plain_scores = Scores(len(spec.classes))  # without test-time augmentation
         self.best_temperature = Temperature()
+        self.train()
+
+    def start_from(self, weights: str | PathLike[str] | checkpoint.Saved | None) -> None:
+        """A checkpoint's weights, or else the net's published ones."""
+        if weights:
+            saved = weights if isinstance(weights, checkpoint.Saved) else checkpoint.read(Path(weights))
+            net = saved.model["net"]
+            require(net == self.hparams.net, f"--weights holds the net {net}, not {self.hparams.net}.")
+            state, same_classes = saved.net_weights(), saved.spec.classes == self.spec.classes
+            print(f"Starting from the weights of {saved.path}" + ("" if same_classes else ", with a new head"))
+        else:
+            state, same_classes = self.kind.download(len(self.spec.classes), self.spec.image_size), False
+        for line in start.adopt(self.net, state, self.kind.head(self.net), keep_head=same_classes):
+            print(line)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.hparams.freeze_batchnorm:
+            start.batchnorms(self.net).eval()
+        return self
 
     def setup(self, stage: str) -> None:
         if stage != "fit":
             return
+        optim.refuse_lr_finder(self.trainer)
         data = self.trainer.datamodule  # type: ignore[attr-defined]
-        watches_val = self.hparams.schedule == "plateau" and self.hparams.plateau_on == "val_loss"
-        require(
-            not watches_val or self.trainer.limit_val_batches,
-            "The plateau schedule watches val_loss, but this run has no validation. Add --model.plateau_on train_loss.",
-        )
-        nets.initialise(self.net, data.sample)
+        if hasattr(data, "sample"):
+            start.initialise(self.net, lambda: self.adapter(data.sample()))
         if self.hparams.balance_classes:
+            require(hasattr(data, "class_weights"), "--model.balance_classes needs ImageData, which counts them.")
             self.class_weights = data.class_weights()
         if self.hparams.compile:
             # In place, so the checkpoint's keys don't change. Static, so a resumed run gets the same kernels.
             self.net.compile(dynamic=False)
 
+    def on_train_start(self) -> None:
+        watches_val = self.hparams.schedule == "plateau" and self.hparams.plateau_on == "val_loss"
+        require(
+            not watches_val or any(self.trainer.num_val_batches),
+            "The plateau schedule watches val_loss, but this run has no validation. Add --model.plateau_on train_loss.",
+        )
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        if self.global_step == batch_idx == 0 and not hasattr(self.trainer.datamodule, "sample"):  # type: ignore[attr-defined]
+            start.initialise(self.net, lambda: self.adapter(batch[0]))  # other loaders show their images only now
+
     def forward(self, images: Tensor, tta: bool | None = None) -> Tensor:
         """Logits for evaluation. Divide them by `temperature` before a softmax."""
+        images = self.adapter(images)
         if not (self.hparams.tta if tta is None else tta):
             return self.net(images)
         padded = F.pad(images, (1, 1, 1, 1), mode="reflect")
@@ -105,17 +150,24 @@ class Classifier(L.LightningModule):
             views += [view.flip(3) for view in views]
         return torch.stack([self.net(view) for view in views]).mean(dim=0)
 
+    def features(self, images: Tensor) -> Tensor:
+        """What the last layer sees, [batch, features]."""
+        with start.recording(start.class_layers(self.kind.head(self.net))[0]) as seen:
+            self.evaluate(images, tta=False)
+        return seen[0]
+
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        images, labels = batch
-        logits = self.net(self.resized(images)).float()
+        images, labels = batch  # labels are class numbers, or shares of each class
+        logits = self.net(self.resized(self.adapter(images))).float()
         self.train_scores.update(logits.detach(), labels)
         self.log("train_loss_step", F.cross_entropy(logits.detach(), labels))
         losses = F.cross_entropy(logits, labels, reduction="none", label_smoothing=self.hparams.label_smoothing)
-        return (losses * self.class_weights[labels]).mean()
+        weights = self.class_weights[labels] if labels.ndim == 1 else (labels * self.class_weights).sum(dim=1)
+        return (losses * weights).mean()
 
     def resized(self, images: Tensor) -> Tensor:
         """Early epochs learn coarse shapes, for which 3/4 of the side, and so half the work, is enough."""
-        early = self.current_epoch < self.hparams.low_res_epochs and self.hparams.net in nets.ANY_SIZE
+        early = self.current_epoch < self.hparams.low_res_epochs and self.kind.any_size
         if early and self.global_step < self.trainer.estimated_stepping_batches / 2:  # even a short run ends full size
             return F.interpolate(images, max(self.spec.image_size * 3 // 4, 16), mode="bilinear")
         return images
@@ -126,26 +178,34 @@ class Classifier(L.LightningModule):
         if self.hparams.schedule == "plateau" and loss is not None:
             self.lr_schedulers().step_plateau(loss.item())  # type: ignore[union-attr]
 
+    def evaluate(self, images: Tensor, tta: bool | None = None) -> Tensor:
+        """Logits in fp32 and not compiled, so that `test`, `predict` and the exported model agree anywhere."""
+        with torch.autocast(self.device.type, enabled=False), torch.compiler.set_stance("force_eager"):
+            return self(images, tta)
+
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         images, labels = batch
-        # Evaluation is fp32 and not compiled, so that `test`, `predict` and the exported model agree anywhere.
-        with torch.autocast(self.device.type, enabled=False), torch.compiler.set_stance("force_eager"):
-            logits = self(images)
-            self.eval_scores.update(logits, labels)
-            self.best_temperature.update(logits, labels)
-            if self.hparams.tta:
-                self.plain_scores.update(self(images, tta=False), labels)
+        logits = self.evaluate(images)
+        self.eval_scores.update(logits, labels)
+        self.best_temperature.update(logits, labels)
+        if self.hparams.tta:
+            self.plain_scores.update(self.evaluate(images, tta=False), labels)
 
     def on_validation_epoch_end(self) -> None:
         self.log_scores(self.split, self.eval_scores)
         if self.hparams.tta:
             self.log_scores(f"{self.split}_plain", self.plain_scores)
-        if self.split == "val":
+        if self.split == "val" and not self.trainer.sanity_checking:
             self.temperature.copy_(self.best_temperature.compute())
         self.best_temperature.reset()
 
     test_step = validation_step
     on_test_epoch_end = on_validation_epoch_end
+
+    def predict_step(self, batch: Batch | Tensor) -> Tensor:
+        """Calibrated probabilities, [batch, classes]."""
+        images = batch if isinstance(batch, Tensor) else batch[0]
+        return (self.evaluate(images) / self.temperature).softmax(dim=1)
 
     @property
     def split(self) -> str:
@@ -159,10 +219,10 @@ class Classifier(L.LightningModule):
 
     def configure_optimizers(self) -> Any:
         settings = self.hparams
-        optimizer = build_optimizer(
+        optimizer = optim.build_optimizer(
             settings.optimizer,
             self.net,
-            nets.head(self.net).values(),
+            self.kind.head(self.net).parameters(),
             settings.lr,
             settings.head_lr_factor,
             settings.momentum,
@@ -170,5 +230,34 @@ class Classifier(L.LightningModule):
             bf16=self.trainer.precision == "bf16-mixed",
         )
         steps = self.trainer.estimated_stepping_batches
-        schedule = Schedule(optimizer, settings.schedule, settings.warmup, steps)
+        schedule = optim.Schedule(optimizer, settings.schedule, settings.warmup, steps)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_save_checkpoint(self, contents: dict[str, Any]) -> None:
+        checkpoint.stamp(contents, self.spec, self.trainer.datamodule)  # type: ignore[attr-defined]
+
+    def on_load_checkpoint(self, contents: dict[str, Any]) -> None:
+        checkpoint.require_spec(contents, self.spec)
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: Any,
+        map_location: Any = "cpu",
+        strict: bool = True,
+        weights_only: Any = True,
+        **changes: Any,
+    ) -> Self:
+        """Lightning's method, but it migrates older formats, runs no code from the file, and needs no network."""
+        saved = checkpoint_path if isinstance(checkpoint_path, checkpoint.Saved) else checkpoint.read(checkpoint_path)
+        try:
+            arguments: dict[str, Any] = {**saved.model, **changes, "pretrained": False}
+            model = cls(saved.spec, **arguments)
+            model.load_state_dict(saved.contents["state_dict"], strict)
+        except (TypeError, KeyError, RuntimeError) as error:
+            raise InputError(
+                f"{saved.path} doesn't fit this code's model, which may have been edited: {error}\n"
+                "To train on from the layers that still fit, use --weights."
+            ) from error
+        model.hparams.pretrained = saved.model["pretrained"]
+        return model.to(map_location or "cpu")

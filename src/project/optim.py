@@ -1,15 +1,18 @@
 """Parameter groups, optimizers and learning-rate schedules."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import lightning as L
 import torch
+from lightning.pytorch.callbacks import LearningRateFinder
 from torch import Tensor, nn
 
-from .errors import require
+from .errors import InputError, require
 
 USUAL_LR = {"sgd": 0.01, "adamw": 0.001, "muon": 0.1}
+FINE_TUNING_LR = {"sgd": 0.001, "adamw": 0.0001, "muon": 0.001}  # the usual ones would wreck trained weights
 
 # The share of the full rate, as training after the warm-up goes from 0 to 1.
 SCHEDULES: dict[str, Callable[[float], float]] = {
@@ -24,6 +27,32 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 
 def _fall(progress: float) -> float:
     return (1 + math.cos(math.pi * progress)) / 2
+
+
+def usual_optimizer(trained: bool) -> str:
+    return "adamw" if trained else "muon"
+
+
+def usual_settings(given: Mapping[str, Any], trained: bool) -> dict[str, Any]:
+    """Values for those of a Classifier's arguments that were left unset, to suit trained or random weights."""
+    optimizer = given["optimizer"] or usual_optimizer(trained)
+    usual = {
+        "optimizer": optimizer,
+        "lr": (FINE_TUNING_LR if trained else USUAL_LR)[optimizer],
+        "head_lr_factor": 30.0 if trained and given["lr"] is None else 1.0,
+        "freeze_batchnorm": trained,
+    }
+    return {name: value for name, value in usual.items() if given[name] is None}
+
+
+def refuse_lr_finder(trainer: L.Trainer) -> None:
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    if finder := next((callback for callback in callbacks if isinstance(callback, LearningRateFinder)), None):
+        callbacks.remove(finder)  # the Tuner would leave it behind
+        raise InputError(
+            "Lightning's lr_find gives every parameter group the same rate, and this optimizer depends on their "
+            "ratios, so its suggestion would be wrong. Search with the sweep command, or call fit() in a loop."
+        )
 
 
 def build_optimizer(

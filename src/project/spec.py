@@ -1,4 +1,4 @@
-"""What a checkpoint knows about its inputs. Training, `predict` and `export` all go through it."""
+"""Everything about a model's input. A checkpoint carries it, and training, `predict` and `export` follow it."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -6,15 +6,28 @@ from functools import cache
 import torch
 from torch import Tensor
 
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
 
 @dataclass(frozen=True)
 class Spec:
     classes: tuple[str, ...]
     image_size: int  # the side of the square that the net sees
-    stored_size: int  # the side of the square that a photo is resized to; any excess is room for crops
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    flip: bool  # whether a mirrored image keeps its class
+    stored_size: int = 0  # the side of the square that a photo is resized to, if larger: room for crops
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
+    flip: bool = True  # whether a mirrored image keeps its class
+    as_given: bool = False  # whether even a pretrained net takes this size and normalisation, unconverted
+
+    def __post_init__(self) -> None:
+        plain = {  # lists, arrays and tensors become what a checkpoint can hold
+            "classes": tuple(map(str, self.classes)),
+            "stored_size": self.stored_size or self.image_size,
+            "mean": tuple(map(float, self.mean)),
+            "std": tuple(map(float, self.std)),
+        }
+        for name, value in plain.items():
+            object.__setattr__(self, name, value)
 
     @property
     def eval_batch_size(self) -> int:
@@ -27,7 +40,7 @@ class Spec:
         return images[:, start : start + self.image_size, start : start + self.image_size]
 
     def normalise(self, images: Tensor) -> Tensor:
-        """uint8 [batch, height, width, 3] to the net's input: float [batch, 3, height, width]."""
+        """Pixels from 0 to 255, [batch, height, width, 3], to the model's input: float [batch, 3, height, width]."""
         make = _row.__wrapped__ if torch.compiler.is_exporting() else _row
         mean, std = (make(pixel, images.shape[2], images.device) for pixel in (self.mean, self.std))
         # Permuting without copying gives channels-last memory, which convolutions are fastest on.
@@ -37,4 +50,5 @@ class Spec:
 @cache  # copying even three numbers to a GPU would make every step wait for it
 def _row(pixel: tuple[float, ...], width: int, device: torch.device) -> Tensor:
     """A CPU can vectorise arithmetic with a whole row, but not with three numbers."""
-    return torch.tensor([pixel] * width, device=device)
+    with torch.inference_mode(False):  # training reuses it
+        return torch.tensor([pixel] * width, device=device)

@@ -1,12 +1,12 @@
 """Batches as indices into an array. Order and randomness are functions of (seed, epoch, batch, rank)."""
 
 import math
-import os
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+import lightning as L
 import numpy as np
 import torch
 from torch import Tensor
@@ -14,18 +14,35 @@ from torch import Tensor
 from ..runs.internals import batches_done
 from .source import Split
 
+Batch = tuple[Tensor, Tensor]
+
+
+class Place(NamedTuple):
+    """Where batches go: to one of a Trainer's devices, or with no Trainer to the CPU."""
+
+    trainer: Any = None
+    rank: int = 0
+    devices: int = 1
+    device: torch.device = torch.device("cpu")
+
+    @classmethod
+    def of(cls, trainer: L.Trainer | None) -> "Place":
+        if trainer is None or trainer.state.status != "running":
+            return cls()
+        return cls(trainer, trainer.global_rank, trainer.world_size, trainer.strategy.root_device)
+
 
 class TrainOrder:
-    """This device's indices for each training batch, from wherever the Trainer stands.
+    """This device's indices for each training batch: from wherever the Trainer stands, or else an epoch a pass.
 
     It also works as a DataLoader's `batch_sampler`.
     """
 
-    def __init__(self, trainer: Any, size: int, batch_size: int, min_batches: int = 0) -> None:
-        self.trainer, self.size, self.device = trainer, size, torch.device("cpu")
-        self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0))  # where seed_everything leaves it
+    def __init__(self, size: int, batch_size: int, min_batches: int, seed: int, place: Place) -> None:
+        self.size, self.seed, self.place = size, seed, place
+        self.epoch, self.index_device = -1, torch.device("cpu")
         starts = list(range(0, size, batch_size))
-        if len(starts) > 1 and size - starts[-1] < 2 * trainer.world_size:
+        if len(starts) > 1 and size - starts[-1] < 2 * place.devices:
             starts.pop()  # BatchNorm needs two images on each device, so these join the batch before
         self.bounds = list(zip(starts, [*starts[1:], size], strict=True))
         self.passes = max(math.ceil(min_batches / len(self.bounds)), 1)
@@ -35,37 +52,40 @@ class TrainOrder:
 
     def __iter__(self) -> Iterator[Tensor]:
         # A generator: Lightning calls `iter` before it restores the position, and `next` after.
-        trainer, order = self.trainer, None
-        epoch = 0 if trainer.overfit_batches else trainer.current_epoch
-        for batch in range(batches_done(trainer), len(self)):
-            turn, place = divmod(batch, len(self.bounds))
-            if order is None or place == 0:
+        trainer, rank, devices, device = self.place
+        self.epoch, done = (trainer.current_epoch, batches_done(trainer)) if trainer else (self.epoch + 1, 0)
+        epoch, order = 0 if trainer and trainer.overfit_batches else self.epoch, None
+        for batch in range(done, len(self)):
+            turn, position = divmod(batch, len(self.bounds))
+            if order is None or position == 0:
                 generator = torch.Generator().manual_seed(mix(self.seed, 1, epoch, turn))
-                order = torch.randperm(self.size, generator=generator).to(self.device)
-            reseed(mix(self.seed, 2, epoch, batch, trainer.global_rank), trainer.strategy.root_device)
-            start, stop = self.bounds[place]
-            yield order[start + trainer.global_rank : stop : trainer.world_size]
+                order = torch.randperm(self.size, generator=generator).to(self.index_device)
+            if trainer:  # in a loop of the user's own, the random state is theirs
+                reseed(mix(self.seed, 2, epoch, batch, rank), device)
+            start, stop = self.bounds[position]
+            yield order[start + rank : stop : devices]
 
 
 class TrainBatches:
-    """`transform(images, mirrored)` of each batch in an order, with its labels."""
+    """`transform(images, labels, mirrored)` of each batch in an order."""
 
-    def __init__(self, split: Split, order: TrainOrder, transform: Callable[[Tensor, Tensor], Tensor]) -> None:
-        self.device, self.order, self.transform = order.trainer.strategy.root_device, order, transform
+    def __init__(self, split: Split, order: TrainOrder, transform: Callable[[Tensor, Tensor, Tensor], Batch]) -> None:
+        self.device, self.order, self.transform = order.place.device, order, transform
         self.split = on_device(split, self.device)
-        order.device = self.split.images.device
+        order.index_device = self.split.images.device
         generator = torch.Generator().manual_seed(mix(order.seed, 0))
-        self.coins = (torch.rand(len(split), generator=generator) < 0.5).to(order.device)
+        self.coins = (torch.rand(len(split), generator=generator) < 0.5).to(order.index_device)
 
     def __len__(self) -> int:
         return len(self.order)
 
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def __iter__(self) -> Iterator[Batch]:
         for indices in self.order:
             images = self.split.images.index_select(0, self.split.rows[indices])
             # Each image faces the other way in each epoch, which teaches more than a new coin toss.
-            mirrored = self.coins[indices] ^ bool(self.order.trainer.current_epoch % 2)
-            yield self.transform(images.to(self.device), mirrored.to(self.device)), self.split.labels[indices]
+            mirrored = self.coins[indices] ^ bool(self.order.epoch % 2)
+            parts = (images, self.split.labels[indices], mirrored)
+            yield self.transform(*(part.to(self.device) for part in parts))
 
     def state_dict(self) -> dict:
         """Nothing to save. Having these two methods tells Lightning that we can resume mid-epoch."""

@@ -1,25 +1,23 @@
 """The LightningDataModule: it loads a source, splits it, and serves augmented, normalised batches."""
 
-from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import lightning as L
 import torch
 from torch import Tensor
 
+from ..checks import ABOVE_ZERO, BELOW_ONE, NOT_NEGATIVE, between, check_arguments, must_be
 from ..errors import require
 from ..spec import Spec
-from . import augment, cifar10, demo, folder
-from .batches import EvalBatches, TrainBatches, TrainOrder
+from . import augment
+from .batches import Batch, EvalBatches, Place, TrainBatches, TrainOrder
 from .cache import resized
-from .source import Source, describe, digest
+from .source import Split, describe, digest
+from .sources import SOURCES, folder, locate
 
-# name: load(root). Any other --data.source is the path of an image folder.
-SOURCES: dict[str, Callable[[Path], Source]] = {
-    "cifar10": cifar10.load,
-    "demo": demo.load,
-}
+THREE_NUMBERS = must_be("three numbers", lambda values: len(values) == 3)
 
 
 class ImageData(L.LightningDataModule):
@@ -37,30 +35,49 @@ class ImageData(L.LightningDataModule):
         mean: For normalisation, of pixels from 0 to 1. By default a pretrained net's, or the source's.
         std: As for mean.
         skip_unreadable: Leave out files that can't be read, instead of stopping.
+        seed: Decides the order of the batches and their augmentation.
     """
 
     hparams: Any
-    trainer: L.Trainer
 
     def __init__(
         self,
         source: str = "cifar10",
-        root: str = "data",
-        batch_size: int = 250,
-        image_size: int | None = None,
-        val_fraction: float = 0.1,
+        root: Annotated[str, must_be("a folder", lambda path: not Path(path).is_file())] = "data",
+        batch_size: Annotated[int, ABOVE_ZERO] = 250,
+        image_size: Annotated[int | None, between(16, 2048)] = None,
+        val_fraction: Annotated[float, BELOW_ONE] = 0.1,
         flip: bool = True,
-        shift: int = 1,
-        min_batches: int = 50,
-        mean: list[float] | None = None,
-        std: list[float] | None = None,
+        shift: Annotated[int, between(0, 15)] = 1,
+        min_batches: Annotated[int, NOT_NEGATIVE] = 50,
+        mean: Annotated[list[float] | None, THREE_NUMBERS] = None,
+        std: Annotated[list[float] | None, THREE_NUMBERS, must_be("above 0", lambda values: min(values) > 0)] = None,
         skip_unreadable: bool = False,
+        seed: int = 0,
     ) -> None:
         super().__init__()
-        self.is_folder = source not in SOURCES
-        source, root = locate(source), str(Path(root).expanduser().resolve())
-        image_size = (64 if self.is_folder else 32) if image_size is None else image_size
-        self.save_hyperparameters()
+        self.save_hyperparameters(ignore="seed")
+        settings, self.seed = self.hparams, int(seed)
+        check_arguments(ImageData, "data", settings)
+        settings.source, settings.root = locate(settings.source), str(Path(root).expanduser().resolve())
+        self.is_folder = settings.source not in SOURCES
+        settings.image_size = settings.image_size or (64 if self.is_folder else 32)
+
+    @cached_property
+    def spec(self) -> Spec:
+        """What a model needs to know about these batches. The first look at it reads the source."""
+        return self.load()
+
+    @cached_property
+    def splits(self) -> dict[str, Split]:
+        self.load()
+        return self.splits
+
+    def setup(self, stage: str | None = None) -> None:
+        # A model that came from a checkpoint needs its own classes, size and normalisation.
+        wanted = getattr(self.trainer and self.trainer.lightning_module, "spec", None)
+        if isinstance(wanted, Spec) and wanted != vars(self).get("spec"):
+            self.load(wanted)
 
     def load(self, spec: Spec | None = None) -> Spec:
         """Read the source and settle the spec. A checkpoint's spec, if given, wins."""
@@ -73,47 +90,58 @@ class ImageData(L.LightningDataModule):
             source = SOURCES[settings.source](root)
         self.source, self.fingerprint = source, source.fingerprint()
         mean, std = tuple(settings.mean or source.mean), tuple(settings.std or source.std)
-        self.spec = spec or Spec(source.trained_classes(), settings.image_size, size, mean, std, settings.flip)
+        as_given = bool(settings.mean or settings.std)
+        self.spec = spec or Spec(
+            source.trained_classes(), settings.image_size, size, mean, std, settings.flip, as_given
+        )
         self.splits = {name: resized(split, size, root) for name, split in source.matched(self.spec.classes).items()}
         if "train" in self.splits and "val" not in self.splits and settings.val_fraction:
             self.splits["train"], self.splits["val"] = self.splits["train"].hold_out(settings.val_fraction)
         self.splits = {name: self.splits[name] for name in ("train", "val", "test") if self.splits.get(name)}
+        print(f"Data: {settings.source}, {describe(source, self.splits, self.spec.classes, self.is_folder)}")
         return self.spec
 
     def train_dataloader(self) -> TrainBatches:
         return TrainBatches(self.splits["train"], self.train_order(len(self.splits["train"])), self.augmented)
 
-    def val_dataloader(self) -> EvalBatches:
-        return self.eval_batches("val")
+    def val_dataloader(self) -> EvalBatches | list:
+        return self.eval_batches("val") if "val" in self.splits else []
 
     def test_dataloader(self) -> EvalBatches:
         return self.eval_batches("test")
 
-    def augmented(self, images: Tensor, mirrored: Tensor) -> Tensor:
+    def predict_dataloader(self) -> EvalBatches:
+        """The test images, or where there are none the validation images."""
+        return self.eval_batches("test" if "test" in self.splits else "val")
+
+    def augmented(self, images: Tensor, labels: Tensor, mirrored: Tensor) -> Batch:
         images = augment.crop_and_flip(images, self.spec.image_size, self.hparams.shift, mirrored & self.spec.flip)
-        return self.spec.normalise(images)
+        return self.spec.normalise(images), labels
 
     def plain(self, images: Tensor) -> Tensor:
         return self.spec.normalise(self.spec.crop(images))
 
     def train_order(self, size: int) -> TrainOrder:
-        devices = self.trainer.world_size
-        batch_size = max(round(self.hparams.batch_size / devices), 1) * devices
-        require(size >= devices, f"{size} training images are too few for {devices} devices.")
-        order = TrainOrder(self.trainer, size, batch_size, self.hparams.min_batches if self.is_folder else 0)
+        place = Place.of(self.trainer)
+        batch_size = max(round(self.hparams.batch_size / place.devices), 1) * place.devices
+        require(size >= place.devices, f"{size} training images are too few for {place.devices} devices.")
+        order = TrainOrder(size, batch_size, self.hparams.min_batches if self.is_folder else 0, self.seed, place)
         if batch_size != self.hparams.batch_size:
-            print(f"Batch size rounded from {self.hparams.batch_size} to {batch_size}, for {devices} devices.")
+            print(f"Batch size rounded from {self.hparams.batch_size} to {batch_size}, for {place.devices} devices.")
         if order.passes > 1:
             print(f"This set is small, so each epoch goes over it {order.passes} times (--data.min_batches).")
         return order
 
     def eval_batches(self, name: str) -> EvalBatches:
         """This device's share, with no padding, so each image counts once."""
-        share = self.splits[name].select(slice(self.trainer.global_rank, None, self.trainer.world_size))
-        return EvalBatches(share, self.spec.eval_batch_size, self.plain, self.trainer.strategy.root_device)
+        require(name in self.splits, f"{self.hparams.source} has no {name} split.")
+        place = Place.of(self.trainer)
+        share = self.splits[name].select(slice(place.rank, None, place.devices))
+        return EvalBatches(share, self.spec.eval_batch_size, self.plain, place.device)
 
-    def describe(self) -> str:
-        return describe(self.source, self.splits, self.spec.classes, by_class=self.is_folder)
+    def provenance(self) -> dict[str, Any]:
+        """For a checkpoint: what its batches came from."""
+        return {"seed": self.seed, "data_fingerprint": self.fingerprint}
 
     def facts(self, val_batches: float) -> dict[str, Any]:
         """For summary.json."""
@@ -135,13 +163,3 @@ class ImageData(L.LightningDataModule):
         """Weights that make each class count the same, and average 1 over the training images."""
         counts = torch.bincount(self.splits["train"].labels, minlength=len(self.spec.classes))
         return counts.sum() / (len(counts) * counts.clamp(min=1))
-
-
-def locate(source: str) -> str:
-    """A source's name, or a folder's full path, so that a run still finds it from another directory."""
-    if source in SOURCES:
-        return source
-    path = Path(source).expanduser()
-    known = ", ".join(SOURCES)
-    require(source and path.is_dir(), f"--data.source {source} is not a folder, nor one of: {known}.")
-    return str(path.resolve())

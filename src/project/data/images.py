@@ -1,6 +1,7 @@
 """The one decoder and the one resize, used by training and by `predict`."""
 
 import importlib.util
+import io
 import warnings
 from pathlib import Path
 
@@ -39,12 +40,12 @@ class Unreadable(Exception):
     """Its message says why, and leaves the file's name to the caller."""
 
 
-def decode(source: Path | Image.Image) -> Image.Image:
+def decode(source: Path | bytes | Image.Image) -> Image.Image:
     """The picture as a viewer shows it: upright 8-bit RGB, with transparency on white."""
     try:
         if isinstance(source, Image.Image):
             return _as_shown(source)
-        with Image.open(source, formats=FORMATS) as image:
+        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=FORMATS) as image:
             return _as_shown(image)
     except Image.DecompressionBombError as error:
         raise Unreadable(f"larger than {MAX_PIXELS // 10**6} megapixels") from error

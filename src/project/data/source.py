@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from ..errors import require
+from ..spec import IMAGENET_MEAN, IMAGENET_STD
 
 LAYOUT = """
 Expected one folder for each of two or more classes:
     PATH/cats/a.jpg   or   PATH/train/cats/a.jpg   PATH/val/cats/c.jpg   PATH/test/cats/e.jpg
     PATH/dogs/b.jpg        PATH/train/dogs/b.jpg   (val and test are optional)"""
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,11 @@ class Source:
     std: tuple[float, ...] = IMAGENET_STD
     notes: list[str] = field(default_factory=list)  # shown when a command starts
     skipped: list[str] = field(default_factory=list)  # unreadable files that were left out
+
+    def say(self, note: str) -> None:
+        """A note that comes after the source has been described."""
+        self.notes.append(note)
+        print(note)
 
     def trained_classes(self) -> tuple[str, ...]:
         require("train" in self.splits, f"There are no training images.{LAYOUT}")

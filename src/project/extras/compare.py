@@ -9,10 +9,10 @@ from typing import Any
 
 import yaml
 
+from ..config.changes import WHERE_AND_HOW
 from ..errors import PROGRAM, require
 from ..files import write_csv
-from ..runs.folder import RUNS, Run, all_runs
-from ..runs.options import WHERE_AND_HOW
+from ..runs.directory import RUNS, Run, all_runs
 
 FIGURES = {  # name: (factor, format) on screen
     "val_acc": (100, "{:.2f}%"),

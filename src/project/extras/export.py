@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..cli import checkpoint_parser
 from ..errors import import_extra, require
 from ..files import replacing
-from ..predict import Predictor, checkpoint_parser
+from ..predict import Predictor
 
 TOLERANCE = 1e-3
 

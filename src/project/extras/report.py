@@ -9,14 +9,13 @@ from typing import Any
 import jinja2
 from PIL import Image
 
-from ..data import cifar10
+from ..data.sources import cifar10
 from ..errors import PROGRAM, InputError, require, shell_line
 from ..files import write_csv, write_text
+from ..logs import plots
 from ..predict import Predictor
-from ..restore import restore_split
-from ..runs import plots
-from ..runs.folder import Run, find_checkpoint, find_run
-from ..runs.journal import read_history
+from ..runs.directory import Run, find_checkpoint, find_run
+from ..scoring import data_to_score
 from . import pictures
 from .findings import Findings
 
@@ -30,7 +29,7 @@ def report(args: list[str]) -> None:
     parser.add_argument("--data.root", metavar="PATH", help="where the downloads are, if they have moved")
     options = parser.parse_args(args)
     run = find_run(options.run)
-    summary, history, folder = run.summary(), read_history(run), run.path / "report"
+    summary, history, folder = run.summary(), run.history(), run.path / "report"
     page: dict[str, Any] = {
         "name": run.path.resolve().name,
         "status": run.status(),
@@ -62,7 +61,7 @@ def examine(run: Run, split: str, moved: dict[str, str]) -> dict[str, Any]:
     settings = {"root": "data"} | predictor.saved.data | moved
     gone = settings["source"] == "cifar10" and not cifar10.is_present(Path(settings["root"]).expanduser())
     require(not gone, f"CIFAR-10 is not in {settings['root']}. Say where it is with --data.root.")
-    data, split = restore_split(predictor.saved, split, settings)
+    data, split = data_to_score(predictor.saved, split, settings)
     findings = Findings(predictor, data.splits[split])
     names, mistakes = pictures.Names(findings.classes), findings.mistakes()
     rows = map(findings.row, findings.split.rows.argsort().tolist())

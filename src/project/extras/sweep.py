@@ -3,14 +3,17 @@
 import argparse
 import contextlib
 import io
-import json
 import re
 from pathlib import Path
 from typing import Any
 
-from .. import cli
+from ..config import plan as planning
+from ..config.keywords import as_flags
 from ..errors import PROGRAM, Diverged, require, shell_line
-from ..runs.folder import claim, exclusive, named
+from ..runs import process
+from ..runs.directory import claim, exclusive, named
+from ..runs.trainer import build_trainer
+from ..train import fit, load_data
 from . import compare
 from .space import Space, optuna
 
@@ -38,7 +41,7 @@ def sweep(args: list[str]) -> None:
         try:
             while (number := len(study.trials)) < space.trials:
                 params = space.propose(study.trials)
-                chosen = flags(space.values(params))
+                chosen = as_flags(space.values(params))
                 print(f"\nTrial {number} (of 0 to {space.trials - 1}): {shell_line(*chosen)}")
                 result = train([*common, *chosen, *(NO_TEST if ranks else [])], f"{name}/trial_{number}")
                 study.add_trial(
@@ -56,17 +59,16 @@ def sweep(args: list[str]) -> None:
                     "--trainer.limit_test_batches",
                     "1.0",
                     *common,
-                    *flags(space.values(winner.params)),
+                    *as_flags(space.values(winner.params)),
                 ]
                 train(scoring, f"{name}/trial_{winner.number}")
-        except SystemExit:
+        except (SystemExit, KeyboardInterrupt):
             print(f"To go on with the sweep: {PROGRAM} {shell_line('sweep', options.spec, '--name', name, *common)}")
             raise
     print(f"\n{compare.tables(compare.read([folder]))}")
     if winner:
-        print(
-            f"\nTo train the best settings: {PROGRAM} {shell_line('fit', *common, *flags(space.values(winner.params)))}"
-        )
+        line = shell_line("fit", *common, *as_flags(space.values(winner.params)))
+        print(f"\nTo train the best settings: {PROGRAM} {line}")
 
 
 def rehearse(space: Space, common: list[str]) -> Path:
@@ -74,15 +76,16 @@ def rehearse(space: Space, common: list[str]) -> Path:
     moving = re.search(r"--weights[ =](best|last)( |$)", " ".join(common))
     require(not moving, "In a sweep, give --weights a run folder or a file: each trial becomes the newest run.")
     for values in space.extremes():
-        with contextlib.redirect_stdout(io.StringIO()):
-            built = cli.CLI(cli.fit, [*common, *flags(values)])
-        space.learn_types(built.config)
-        require(not built.plan.run and not built.plan.saved, "A sweep can't take --ckpt_path. Try --weights.")
-        require(built.trainer.world_size == 1, "A sweep runs each trial on one device.")
-        require(not built.config.trainer.fast_dev_run, "A sweep can't take --trainer.fast_dev_run, which keeps no run.")
-        ranked = built.trainer.limit_val_batches or list(values) == ["seed_everything"]
+        with process.borrowed(), contextlib.redirect_stdout(io.StringIO()):
+            plan = planning.for_fit([*common, *as_flags(values)])
+            require(not plan.run and not plan.saved, "A sweep can't take --ckpt_path. Try --weights.")
+            trainer, splits = build_trainer(plan.trainer_arguments()), load_data(plan).splits
+        space.learn_types(plan.config)
+        require(trainer.world_size == 1, "A sweep runs each trial on one device.")
+        require(not plan.config.trainer.fast_dev_run, "A sweep can't take --trainer.fast_dev_run, which keeps no run.")
+        ranked = ("val" in splits and trainer.limit_val_batches) or list(values) == ["seed_everything"]
         require(ranked, "Trials are ranked on validation, and these have none. Add --data.val_fraction 0.1.")
-    return built.plan.root
+    return plan.root
 
 
 def open_folder(root: Path, name: str | None) -> Path:
@@ -106,11 +109,10 @@ def open_study(folder: Path, definition: dict[str, Any]) -> Any:
 def train(args: list[str], name: str) -> dict[str, Any]:
     """Start or resume one trial, and return its summary."""
     try:
-        run = cli.fit([*args, "--name", name, "--ckpt_path", "last"])
+        run = fit(name=name, ckpt_path="last", flags=args)
     except Diverged as error:
         print(error)
         return {"status": "diverged"}
-    assert run
     return run.summary()
 
 
@@ -119,7 +121,3 @@ def pick_winner(trials: list[Any]) -> Any:
     if not finished:
         raise Diverged("Every trial diverged. Try lower learning rates.")
     return max(finished, key=lambda trial: (trial.value, -(trial.user_attrs["val_loss"] or 0)))
-
-
-def flags(values: dict[str, Any]) -> list[str]:
-    return [word for key, v in values.items() for word in (f"--{key}", v if isinstance(v, str) else json.dumps(v))]

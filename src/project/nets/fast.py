@@ -18,7 +18,7 @@ def fast(num_classes: int, image_size: int, widths: tuple[int, int, int]) -> nn.
         convolution(first, second, pool=True),
         Residual(second),
         convolution(second, third, pool=True),
-        Residual(third),
+        PooledResidual(third),
         Head(third, num_classes),
     )
 
@@ -45,12 +45,17 @@ class Residual(nn.Module):
         return x + self.branch(x)
 
 
+class PooledResidual(Residual):
+    def forward(self, x: Tensor) -> Tensor:
+        x = super().forward(x)
+        # Unlike Tensor.max, this keeps the gradient channels-last, which the layers before need for speed.
+        return F.max_pool2d(x, x.shape[2:]).flatten(1)
+
+
 class Head(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
-        # Unlike Tensor.max, this keeps the gradient channels-last, which the layers before need for speed.
-        pooled = F.max_pool2d(x, x.shape[2:]).flatten(1)
         # Small logits let the head take steps as large as the biases' without overshooting.
-        return super().forward(pooled) / 8
+        return super().forward(x) / 8
 
 
 class Whiten(nn.Module):
@@ -61,11 +66,17 @@ class Whiten(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("filters", torch.zeros(self.CHANNELS, 3, 2, 2))
+        self.register_buffer("filters", self.copying_filters())
+
+    @staticmethod
+    def copying_filters() -> Tensor:
+        """Until it has seen images, it passes each patch on as it is."""
+        return torch.cat([torch.eye(12), -torch.eye(12)]).view(-1, 3, 2, 2)
 
     def initialise(self, images: Tensor) -> None:
-        if self.filters.any():  # they came with trained weights, which depend on them
+        if not torch.equal(self.filters.cpu(), self.copying_filters()):  # trained weights depend on these
             return
+        images = images.cpu()  # not every device has doubles
         patches = F.unfold(images, kernel_size=2).transpose(1, 2).flatten(0, 1).double()
         variances, directions = torch.linalg.eigh(patches.T @ patches / len(patches))
         filters = (directions / (variances + 5e-4).sqrt()).T.reshape(-1, 3, 2, 2)

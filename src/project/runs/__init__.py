@@ -1,1 +1,1 @@
-"""Everything about a run other than the learning itself: its folder, settings, saves and logs."""
+"""What makes training a run: its directory, its saves, and stopping and resuming it exactly."""

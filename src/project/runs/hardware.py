@@ -77,8 +77,35 @@ def software() -> dict[str, Any]:
     }
 
 
-def sum_in_rank_order(state: None, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
-    """A DDP hook. DDP regroups gradients after its first step, which reorders a sum of three or more."""
+def sum_in_rank_order(state, bucket):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN201
+    """A DDP hook. DDP regroups gradients after its first step, which reorders a sum of three or more.
+
+    DDP accepts only the real types as annotations, and a torch built without distributed support lacks them.
+    """
     parts = [torch.empty_like(bucket.buffer()) for _ in range(dist.get_world_size())]
     work = dist.all_gather(parts, bucket.buffer(), async_op=True)
     return work.get_future().then(lambda _: functools.reduce(torch.add, parts) / len(parts))
+
+
+def largest_on_any_device(trainer: L.Trainer, numbers: list[int]) -> list[int]:
+    """How devices agree. All of them must call it together."""
+    if trainer.world_size == 1:
+        return numbers
+    shared = torch.tensor(numbers, device=trainer.strategy.root_device)
+    dist.all_reduce(shared, dist.ReduceOp.MAX)
+    return shared.tolist()
+
+
+def may_wait(trainer: L.Trainer) -> bool:
+    """Reading a value, or agreeing with other devices, makes a GPU wait. So there it is done at few steps."""
+    return trainer.strategy.root_device.type == "cpu" or trainer.global_step % (trainer.log_every_n_steps or 50) == 0  # type: ignore[attr-defined]
+
+
+class Tuning(L.Callback):
+    """Sets a CPU up for fast steps, and for sums that don't depend on when the run was stopped."""
+
+    def on_fit_start(self, trainer: L.Trainer, model: L.LightningModule) -> None:
+        if model.device.type == "cpu":
+            reuse_freed_memory()
+            if trainer.world_size > 2:
+                trainer.strategy.model.register_comm_hook(None, sum_in_rank_order)  # type: ignore[union-attr, operator]

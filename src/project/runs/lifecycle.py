@@ -5,163 +5,121 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 import lightning as L
+from lightning.pytorch.callbacks import ModelSummary, ProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from ..errors import PROGRAM, Diverged, InputError, shell_line
-from ..files import write_text
-from . import checkpoint, console, hardware, internals, plots
-from .board import Board, rewind
-from .folder import Run, claim, exclusive, named
-from .journal import Journal
-from .resume import Saver
-from .settings import Plan, as_yaml
+from .. import checkpoint
+from ..checkpoint import Saved
+from ..errors import PROGRAM, Diverged, InputError, Stopped, shell_line
+from ..logs import console, plots
+from ..logs.board import Board
+from ..logs.journal import Journal
+from . import hardware, internals
+from .directory import Run
+from .divergence import DivergenceGuard
+from .opening import Start, open_run
+from .saver import Saver
+from .state import ResumeState
+from .summary import Summary, print_results
 
-STATUS_AFTER: dict[type, str] = {SystemExit: "interrupted", Diverged: "diverged"}
+STATUS_AFTER: dict[type, str] = {Stopped: "interrupted", Diverged: "diverged"}
 
 
-class Lifecycle(L.Callback):
-    def __init__(self, plan: Plan, settings: dict[str, Any]) -> None:
-        self.plan, self.settings = plan, settings
-        self.journal = Journal()
-        self.saver = Saver(self.journal, settings["trainer.enable_checkpointing"] is not False, self.write_summary)
-        self.callbacks = [self, self.journal, self.saver]
-        self.run = plan.run or Run(plan.root)  # until a new folder is claimed
-        self.facts: dict[str, Any] = {}
+def carry_out(start: Start, trainer: L.Trainer, model: L.LightningModule, data: Any) -> Run:
+    if start.run and has_finished(start.run, start.settings, trainer):
+        print(f"{start.run.path} has finished: nothing to train. A larger --trainer.max_epochs extends it.")
+        print_results(start.run)
+        return start.run
+    with ExitStack() as held:
+        # The other devices learn of the folder once the Trainer has connected them.
+        run, saved = open_run(start, held) if trainer.is_global_zero else (Run(start.root), start.saved)
+        saver, summary = attach_callbacks(trainer, start, run, saved, data.facts(trainer.limit_val_batches))
+        try:
+            trainer.fit(model, datamodule=data, ckpt_path=saved.path if saved else None)
+            finish(trainer, data, saver, summary)
+        except BaseException as error:
+            if not trainer.is_global_zero:
+                leave_quietly(trainer, error)
+            elif isinstance(error, ValueError | MisconfigurationException) and not saver.journal.has_stepped:
+                if start.run is None:
+                    held.close()
+                    shutil.rmtree(run.path)
+                raise InputError(str(error)) from error
+            else:
+                record_failure(summary, error)
+            raise
+    return saver.run
 
-    def fit(self, trainer: L.Trainer, model: L.LightningModule, data: Any) -> Run:
-        self.trainer, self.data = trainer, data
-        internals.take_over(trainer)
-        if self.is_finished():
-            print(f"{self.run.path} has finished: nothing to train. A larger --trainer.max_epochs extends it.")
-            self.print_results()
-            return self.run
-        with ExitStack() as held:
-            if trainer.is_global_zero:
-                self.open_folder(held)
-            try:
-                with self.saver.handlers:
-                    trainer.fit(model, datamodule=data, ckpt_path=self.plan.saved.path if self.plan.saved else None)
-                self.finish(model)
-            except BaseException as error:
-                self.abandon(error, held)
-                raise
-        return self.run
 
-    def is_finished(self) -> bool:
-        summary = self.run.summary() if self.plan.run else {}
-        return (
-            summary.get("status") == "finished"
-            and summary["max_epochs"] == self.settings["trainer.max_epochs"]
-            and ("test_acc" in summary or not self.trainer.limit_test_batches)
-        )
+def has_finished(run: Run, settings: dict[str, Any], trainer: L.Trainer) -> bool:
+    summary = run.summary()
+    return (
+        summary.get("status") == "finished"
+        and summary["max_epochs"] == settings["trainer.max_epochs"]
+        and ("test_acc" in summary or not trainer.limit_test_batches)
+    )
 
-    def open_folder(self, held: ExitStack) -> None:
-        plan, name = self.plan, self.plan.config.name
-        if plan.run is None:
-            # A job killed between making its folder and writing config.yaml may take that folder again.
-            again = name and plan.config.ckpt_path == "last" and named(plan.root, name).path.is_dir()
-            blank = again and all(path.name.startswith(".") for path in named(plan.root, name).path.iterdir())
-            self.run = named(plan.root, name) if blank else claim(plan.root, name)
-        held.enter_context(exclusive(self.run.path))
-        self.journal.run, last = self.run, self.run.checkpoint("last")
-        if plan.saved and plan.run is None:  # a new run that goes on from another's checkpoint
-            is_best = (plan.saved.contents["resume"]["best"] or {}).get("step") == plan.saved.contents["global_step"]
-            for which in ["best", "last"] if is_best else ["last"]:
-                checkpoint.write(plan.saved.contents, self.run.checkpoint(which))
-        write_text(self.run.config, as_yaml(self.settings))
-        # Read again under the lock: the process before us may have saved since we looked.
-        plan.saved = checkpoint.read(last) if last.exists() else None
-        contents = plan.saved.contents if plan.saved else {}
-        if contents:
-            self.journal.restore(contents["journal"])
-            self.saver.best = contents["resume"]["best"]
-        rewind(self.run.path, contents["journal"]["event_sizes"] if contents else {})
-        self.journal.write_csv()
-        if self.settings["trainer.logger"] is not False:
-            self.add_board(contents.get("global_step", 0))
-        self.facts = {"seed": self.settings["seed_everything"], **hardware.software()}
-        self.facts |= self.data.facts(self.trainer.limit_val_batches)
-        self.write_summary()
 
-    def add_board(self, step: int) -> None:
-        history = self.journal.history
-        earlier = history if self.plan.run is None else []  # a new folder gets the curves so far
-        self.journal.board = Board(self.run.path, step, len(history) - len(earlier))
-        self.trainer.loggers = [self.journal.board, *self.trainer.loggers]
-        for row in earlier:
-            self.journal.board.log_epoch(row)
+def attach_callbacks(
+    trainer: Any, start: Start, run: Run, saved: Saved | None, facts: dict[str, Any]
+) -> tuple[Saver, Summary]:
+    contents, settings = saved.contents if saved else {}, start.settings
+    board = None
+    if trainer.is_global_zero and settings["trainer.logger"] is not False:
+        board = open_board(run, contents, is_new=start.run is None)
+        trainer.loggers = [board, *trainer.loggers]
+    journal = Journal(run.path, board, contents.get("journal", {}))
+    summary = Summary(run, journal, settings, facts, writes=trainer.is_global_zero)
+    best = contents["resume"]["best"] if contents and run.checkpoint("best").exists() else None
+    saver = Saver(run, journal, best, settings["trainer.enable_checkpointing"] is not False, summary.update)
+    if trainer.is_global_zero:
+        journal.write_csv()
+        summary.update(best)
+    theirs = [type(c).__name__ for c in trainer.callbacks if not isinstance(c, ProgressBar | ModelSummary)]
+    trainer.callbacks += [hardware.Tuning(), ResumeState(theirs), summary, DivergenceGuard(), journal, saver]
+    internals.take_over(trainer)
+    return saver, summary
 
-    def setup(self, trainer: L.Trainer, model: L.LightningModule, stage: str) -> None:
-        self.run = self.journal.run = trainer.strategy.broadcast(self.run)
 
-    def on_fit_start(self, trainer: L.Trainer, model: L.LightningModule) -> None:
-        if trainer.strategy.root_device.type == "cpu":
-            hardware.reuse_freed_memory()
-        self.facts |= hardware.describe(trainer)
-        print(f"{console.heading(trainer)}\nRun folder: {self.run.path}")
+def open_board(run: Run, contents: dict[str, Any], is_new: bool) -> Board:
+    history = contents["journal"]["history"] if contents else []
+    board = Board(run.path, contents.get("global_step", 0), 0 if is_new else len(history))
+    for row in history if is_new else []:  # a new folder gets the curves so far
+        board.log_epoch(row)
+    return board
 
-    def finish(self, model: L.LightningModule) -> None:
-        trainer, best = self.trainer, self.run.checkpoint("best")
-        source = best if self.saver.enabled and best.exists() else None  # else the weights in memory
-        if source:
-            self.saver.best = checkpoint.read(source).contents["resume"]["best"]
-        elif self.journal.history:
-            self.saver.best = self.journal.history[-1]
-        scores: dict[str, float] = {}
-        if trainer.limit_test_batches:
-            print(f"Testing {source or 'the final weights'}")
-            scores = dict(trainer.test(model, datamodule=self.data, ckpt_path=source, verbose=False)[0])
-        if not trainer.is_global_zero:
-            return
-        results: dict[str, Any] = self.best_metrics() | scores
-        for name in ("loss", "accuracy") if self.journal.history else ():
-            figure = plots.curve(name, self.journal.history, results.get("best_epoch"))
-            plots.save(figure, self.run.path / "report" / f"{name}.png")
-        if board := self.journal.board:
-            shown = {key: value for key, value in self.settings.items() if not key.startswith("trainer.")}
-            shown["trainer.max_epochs"] = trainer.max_epochs
-            board.log_hyperparams(shown, {f"final/{key}": value for key, value in results.items()}, trainer.global_step)
-            board.finalize("success")
-        self.write_summary("finished", scores)
-        self.print_results()
 
-    def abandon(self, error: BaseException, held: ExitStack) -> None:
-        """Leave the folder in a state that says what happened."""
-        if not self.trainer.is_global_zero:
-            # Lightning's own launcher kills rank 0, which may still be writing, if a child exits with an error.
-            launched = isinstance(getattr(self.trainer.strategy, "cluster_environment", None), LightningEnvironment)
-            if launched and isinstance(error, SystemExit | Diverged | InputError):
-                raise SystemExit(0)
-        elif isinstance(error, ValueError | MisconfigurationException) and not self.journal.has_stepped:
-            if self.plan.run is None:
-                held.close()
-                shutil.rmtree(self.run.path)
-            raise InputError(str(error)) from error
-        else:
-            with suppress(OSError):  # a full disk may be why we are here
-                self.write_summary(STATUS_AFTER.get(type(error), "failed"))
-            if isinstance(error, SystemExit | OSError):
-                print(f"Stopped. To resume: {PROGRAM} fit --ckpt_path {shell_line(self.run.path)}")
+def finish(trainer: L.Trainer, data: Any, saver: Saver, summary: Summary) -> None:
+    run, history, board = saver.run, saver.journal.history, saver.journal.board
+    best = run.checkpoint("best") if saver.enabled and run.checkpoint("best").exists() else None
+    # Without a checkpoint, the figures are those of the weights in memory.
+    summary.update(checkpoint.read(best).contents["resume"]["best"] if best else history[-1] if history else None)
+    if trainer.limit_test_batches:
+        console.say(f"Testing {best or 'the final weights'}")
+        summary.results |= trainer.test(trainer.lightning_module, datamodule=data, ckpt_path=best, verbose=False)[0]
+    if not trainer.is_global_zero:
+        return
+    for name in ("loss", "accuracy") if history else ():
+        plots.save(plots.curve(name, history, summary.results.get("best_epoch")), run.path / "report" / f"{name}.png")
+    if board:
+        shown = {key: value for key, value in summary.settings.items() if not key.startswith("trainer.")}
+        final = {f"final/{key}": value for key, value in summary.results.items()}
+        board.log_hyperparams(shown | {"trainer.max_epochs": trainer.max_epochs}, final, trainer.global_step)
+        board.finalize("success")
+    summary.write("finished")
+    print_results(run)
 
-    def best_metrics(self) -> dict[str, Any]:
-        best = self.saver.best or {}
-        metrics = {key: value for key, value in best.items() if key.startswith(("train_", "val_"))}
-        return metrics | ({"best_epoch": best["epoch"]} if best else {})
 
-    def write_summary(self, status: str = "running", scores: dict[str, float] | None = None) -> None:
-        if self.trainer.is_global_zero:
-            progress = {
-                "epochs": len(self.journal.history),
-                "max_epochs": self.settings["trainer.max_epochs"],
-                "train_seconds": round(self.journal.train_seconds(), 3),
-            }
-            self.run.write_summary({"status": status} | self.best_metrics() | (scores or {}) | progress | self.facts)
+def record_failure(summary: Summary, error: BaseException) -> None:
+    with suppress(OSError):  # a full disk may be why we are here
+        summary.write(STATUS_AFTER.get(type(error), "failed"))
+    if isinstance(error, Stopped | OSError):
+        console.say(f"Stopped. To resume: {PROGRAM} fit --ckpt_path {shell_line(summary.run.path)}")
 
-    def print_results(self) -> None:
-        summary = self.run.summary()
-        if "val_acc" in summary:
-            print(f"{console.figures(summary, 'val')} (best epoch: {summary['best_epoch']})")
-        if "test_acc" in summary:
-            print(console.figures(summary, "test"))
-        print(f"Trained for {summary['train_seconds']:.1f} s.")
+
+def leave_quietly(trainer: L.Trainer, error: BaseException) -> None:
+    """Lightning's own launcher kills rank 0, which may still be writing, if a child exits with an error."""
+    launched = isinstance(getattr(trainer.strategy, "cluster_environment", None), LightningEnvironment)
+    if launched and isinstance(error, Stopped | Diverged | InputError):
+        raise SystemExit(0)

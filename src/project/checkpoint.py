@@ -3,17 +3,19 @@
 import pickle
 import zipfile
 from dataclasses import asdict, dataclass
-from pathlib import Path
+from os import PathLike
+from pathlib import Path, PosixPath, WindowsPath
 from typing import Any
 
 import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
 
-from ..errors import InputError, require
-from ..files import replacing
-from ..spec import Spec
+from . import format1
+from .errors import InputError, require
+from .files import replacing
+from .spec import Spec
 
-FORMAT = 1  # to change the format, raise this and migrate the older ones in `read`
+FORMAT = 2  # to change the format, raise this and migrate the older ones in `read`
 
 
 @dataclass
@@ -22,10 +24,29 @@ class Saved:
     contents: dict[str, Any]
     spec: Spec
     model: dict[str, Any]  # constructor arguments
-    data: dict[str, Any]
+    data: dict[str, Any]  # likewise; empty if it was trained with other loaders than ImageData's
+
+    def net_weights(self) -> dict[str, torch.Tensor]:
+        weights = self.contents["state_dict"]
+        return {key.removeprefix("net."): value for key, value in weights.items() if key.startswith("net.")}
 
 
-def read(path: Path) -> Saved:
+def stamp(contents: dict[str, Any], spec: Spec, datamodule: Any) -> None:
+    """Add to Lightning's dictionary what it takes to build the model and its data again."""
+    contents.update(format=FORMAT, spec=asdict(spec))
+    if hasattr(datamodule, "provenance"):
+        contents.update(datamodule.provenance())
+
+
+def require_spec(contents: dict[str, Any], spec: Spec) -> None:
+    """Weights that a Trainer loads into a model must have been trained on that model's classes and input."""
+    for name in ("classes", "image_size", "mean", "std"):
+        then, now = contents["spec"][name], getattr(spec, name)
+        require(then == now, f"The checkpoint has the {name} {then}, and this model {now}. Use load_from_checkpoint.")
+
+
+def read(path: str | PathLike[str]) -> Saved:
+    path = Path(path).expanduser()
     contents = _unpickle(path)
     foreign = f"{path} is not a checkpoint of this project"
     require(isinstance(contents, dict) and isinstance(contents.get("format"), int), f"{foreign}.")
@@ -34,11 +55,13 @@ def read(path: Path) -> Saved:
         f"{path} has the newer format {contents['format']}, and this code reads up to {FORMAT}. Update the code.",
     )
     try:
-        model, data = dict(contents["hyper_parameters"]), dict(contents["datamodule_hyper_parameters"])
-        saved = Saved(path, contents, Spec(**contents["spec"]), model, data)
+        if contents["format"] == 1:
+            contents = format1.migrate(contents) | {"format": FORMAT}
+        data = dict(contents["datamodule_hyper_parameters"]) if "data_fingerprint" in contents else {}
+        saved = Saved(path, contents, Spec(**contents["spec"]), dict(contents["hyper_parameters"]), data)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{foreign}: its settings are incomplete ({error}).") from error
-    for name, value in (model | data).items():
+    for name, value in (saved.model | data).items():
         require(_is_plain(value), f"{foreign}: its setting {name!r} is not a plain value.")
     if not Path(data.get("root", "")).exists():  # it was trained on another machine
         del data["root"]
@@ -52,7 +75,8 @@ def _unpickle(path: Path) -> Any:
     try:
         with zipfile.ZipFile(path) as archive:  # torch.load doesn't check the CRCs
             require(archive.testzip() is None, f"{path} is damaged: a checksum in it is wrong.")
-        return torch.load(path, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals([PosixPath, WindowsPath]):  # other DataModules' settings
+            return torch.load(path, map_location="cpu", weights_only=True)
     except zipfile.BadZipFile as error:
         raise InputError(f"{path} is truncated or damaged.") from error
     except pickle.UnpicklingError as error:
@@ -80,11 +104,8 @@ def write(contents: dict[str, Any], path: Path) -> None:
 class SafeCheckpointIO(TorchCheckpointIO):
     """The stock class writes to the system's temporary folder, and a move from there is not atomic."""
 
-    def __init__(self, spec: Spec, seed: int, fingerprint: str) -> None:
-        self.stamp = {"format": FORMAT, "spec": asdict(spec), "seed": seed, "data_fingerprint": fingerprint}
-
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        write(checkpoint | self.stamp, Path(path))
+        write(checkpoint, Path(path))
 
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return read(Path(path)).contents

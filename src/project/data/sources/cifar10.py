@@ -10,10 +10,10 @@ from filelock import FileLock
 from torchvision.datasets import CIFAR10
 from torchvision.datasets.utils import check_integrity
 
-from ..errors import PROGRAM, InputError, require
-from ..files import replacing
-from .cache import writable
-from .source import Source, Split
+from ...errors import PROGRAM, InputError, require
+from ...files import replacing
+from ..cache import writable
+from ..source import Source, Split
 
 # The official host is last because it can take most of an hour.
 URLS = [

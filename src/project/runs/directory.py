@@ -1,5 +1,6 @@
 """The run folder: its files, how one is claimed and locked, and what a REF means. It doesn't import torch."""
 
+import csv
 import itertools
 import json
 import re
@@ -22,6 +23,10 @@ RUNS = Path("lightning_logs")
 class Run:
     path: Path
 
+    def __fspath__(self) -> str:
+        """So that a run can stand wherever its folder can, as in `load(run)`."""
+        return str(self.path)
+
     @property
     def config(self) -> Path:
         """A folder is a run once it has this file."""
@@ -40,6 +45,25 @@ class Run:
         settings = yaml.load(self.config.read_bytes(), yaml.CSafeLoader)
         require(isinstance(settings, dict), f"{self.config} holds no settings.")
         return flatten(settings)
+
+    def write_settings(self, settings: dict[str, Any], remarks: list[str]) -> None:
+        nested: dict[str, Any] = {}
+        for key, value in settings.items():
+            group, _, name = key.rpartition(".")
+            (nested.setdefault(group, {}) if group else nested)[name] = value
+        write_text(
+            self.config, "".join(f"# {remark}\n" for remark in remarks) + yaml.safe_dump(nested, sort_keys=False)
+        )
+
+    def remarks(self) -> list[str]:
+        """The comments in config.yaml."""
+        return re.findall(r"^# (.*)", self.config.read_text(encoding="utf-8-sig"), re.MULTILINE)
+
+    def history(self) -> list[dict[str, float]]:
+        """metrics.csv: a row for each epoch."""
+        path = self.path / "metrics.csv"
+        rows = csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines() if path.exists() else [])
+        return [{name: float(cell) for name, cell in row.items() if cell} for row in rows]
 
     def summary(self) -> dict[str, Any]:
         path = self.path / "summary.json"

@@ -1,29 +1,30 @@
 """The record of a run as it trains: its clock, its epochs, and their lines, rows and curves."""
 
-import csv
 import time
+from pathlib import Path
 from typing import Any
 
 import lightning as L
 import torch
+from lightning.pytorch.callbacks import Checkpoint
 from torchvision.utils import make_grid
 
 from ..files import write_csv
 from . import console
 from .board import Board
-from .folder import Run
 
 COLUMNS = ["epoch", "train_loss", "train_acc", "val_loss", "val_acc", "lr", "seconds"]
 
 
-class Journal(L.Callback):
-    run: Run
-    board: Board | None = None
+class Journal(Checkpoint):
+    """It is a Checkpoint only so that Lightning calls it after the module has logged an epoch's figures."""
 
-    def __init__(self) -> None:
-        self.history: list[dict[str, float]] = []
-        self.validation: dict[str, float] = {}  # this epoch's latest
-        self.seconds = self.lr = 0.0
+    def __init__(self, folder: Path, board: Board | None, state: dict[str, Any]) -> None:
+        """`state` is what a checkpoint holds under "journal", and empty for a new run."""
+        self.folder, self.board = folder, board
+        self.history: list[dict[str, float]] = list(state.get("history", []))
+        self.validation: dict[str, float] = state.get("validation", {})  # this epoch's latest
+        self.seconds, self.lr = state.get("seconds", 0.0), 0.0
         self.has_stepped = False  # in this process
         self.ticking_since: float | None = None
 
@@ -42,7 +43,7 @@ class Journal(L.Callback):
     on_fit_start = on_validation_start = on_train_end = on_exception = stop_clock
 
     def setup(self, trainer: L.Trainer, model: L.LightningModule, stage: str) -> None:
-        if stage == "fit":
+        if stage == "fit" and not self.seconds:
             self.start_clock()  # data-dependent initialisation comes next
 
     def on_train_batch_start(self, trainer: L.Trainer, model: Any, batch: Any, batch_idx: int) -> None:
@@ -52,10 +53,12 @@ class Journal(L.Callback):
             self.board.experiment.add_image("augmented_images", grid, 0)
 
     def on_before_optimizer_step(self, trainer: Any, model: Any, optimizer: Any) -> None:
-        self.has_stepped = True
         if trainer.log_every_n_steps and (trainer.global_step + 1) % trainer.log_every_n_steps == 0:
             for logger in trainer.loggers:
                 logger.log_metrics({"lr": self.lr}, trainer.global_step)
+
+    def on_train_batch_end(self, *args: Any) -> None:
+        self.has_stepped = True
 
     def on_validation_end(self, trainer: L.Trainer, model: L.LightningModule) -> None:
         if not trainer.sanity_checking:
@@ -63,7 +66,7 @@ class Journal(L.Callback):
             if not trainer.is_last_batch:
                 self.start_clock()
 
-    def end_epoch(self, trainer: L.Trainer) -> dict[str, float]:
+    def on_train_epoch_end(self, trainer: L.Trainer, model: L.LightningModule) -> None:
         self.stop_clock(trainer)
         row = {
             "epoch": trainer.current_epoch + 1,
@@ -74,15 +77,14 @@ class Journal(L.Callback):
         row["seconds"] = round(self.seconds - sum(earlier["seconds"] for earlier in self.history), 3)
         self.history.append(row)
         self.validation = {}
-        print(console.epoch_line(row, trainer.max_epochs))
+        console.say(console.epoch_line(row, trainer.max_epochs))
         if self.board:
             self.board.log_epoch(row)
         if trainer.is_global_zero:
             self.write_csv()
-        return row
 
     def write_csv(self) -> None:
-        write_csv(self.run.path / "metrics.csv", COLUMNS, self.history)
+        write_csv(self.folder / "metrics.csv", COLUMNS, self.history)
 
     def on_save_checkpoint(self, trainer: L.Trainer, model: L.LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint["journal"] = {
@@ -92,21 +94,7 @@ class Journal(L.Callback):
             "event_sizes": self.board.sizes() if self.board else {},
         }
 
-    def on_load_checkpoint(self, trainer: L.Trainer, model: L.LightningModule, checkpoint: dict[str, Any]) -> None:
-        if trainer.state.fn == "fit":
-            self.restore(checkpoint["journal"])
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self.history, self.validation, self.seconds = state["history"], state["validation"], state["seconds"]
-        self.ticking_since = None
-
 
 def logged(trainer: L.Trainer, prefix: str) -> dict[str, float]:
     metrics = trainer.callback_metrics.items()
     return {name: value.item() for name, value in metrics if name.startswith(prefix) and not name.endswith("_step")}
-
-
-def read_history(run: Run) -> list[dict[str, float]]:
-    path = run.path / "metrics.csv"
-    rows = csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines() if path.exists() else [])
-    return [{name: float(cell) for name, cell in row.items() if cell} for row in rows]

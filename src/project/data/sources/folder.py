@@ -6,10 +6,10 @@ from pathlib import Path
 
 import torch
 
-from ..errors import InputError, require
-from . import images
-from .cache import cached
-from .source import LAYOUT, Source, Split
+from ...errors import InputError, require
+from .. import images
+from ..cache import cached
+from ..source import LAYOUT, Source, Split
 
 SPLIT_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}

@@ -24,7 +24,15 @@ WHERE_AND_HOW = {
 }
 
 # For these, null asks for the usual value, which is filled in when a run starts.
-SETTLED_AT_START = {"model.lr", "model.freeze_batchnorm", "data.image_size", "data.mean", "data.std"}
+SETTLED_AT_START = {
+    "data.image_size",
+    "data.mean",
+    "data.std",
+    "model.freeze_batchnorm",
+    "model.head_lr_factor",
+    "model.lr",
+    "model.optimizer",
+}
 
 # Another value would give the net inputs that it doesn't know, or score it on its training images.
 FIXED_BY_CHECKPOINT = {"data.image_size", "data.mean", "data.std", "data.flip", "data.val_fraction"}

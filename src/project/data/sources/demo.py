@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from .source import Source, Split
+from ..source import Source, Split
 
 SIZES = {"train": 5000, "test": 1000}
 CANVAS = 64  # drawn at twice the size, for smooth edges

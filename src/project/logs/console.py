@@ -1,6 +1,8 @@
 """What a run shows in the terminal."""
 
 import logging
+import os
+import sys
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -8,8 +10,6 @@ from typing import Any
 import lightning as L
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
-
-from . import hardware
 
 CHATTY_LOGGERS = [  # adverts, and news that we give in our own words
     "lightning.pytorch.utilities.rank_zero",
@@ -20,6 +20,7 @@ CHATTY_LOGGERS = [  # adverts, and news that we give in our own words
 ]
 HARMLESS_WARNINGS = [
     "The number of training batches .* is smaller than the logging interval",
+    "Total length of `list` across ranks is zero",  # no validation split
     r"Found \d+ module\(s\) in eval mode",  # frozen BatchNorm
     r"Using DistributedSampler with the dataloaders",  # our batches are shared out with no padding
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # between Lightning and torch
@@ -31,6 +32,14 @@ def quieten() -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
     for message in HARMLESS_WARNINGS:
         warnings.filterwarnings("ignore", message)
+
+
+def say(text: str) -> None:
+    """Print, unless the terminal or the pipe has gone. That must not keep a run from saving."""
+    try:
+        print(text, flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def figures(metrics: Mapping[str, float], split: str) -> str:
@@ -48,8 +57,8 @@ def epoch_line(row: Mapping[str, float], epochs: int | None) -> str:
     return " | ".join([*parts, f"{row['seconds']:.1f} s"])
 
 
-def heading(trainer: L.Trainer) -> str:
-    model, setup = trainer.lightning_module, hardware.describe(trainer)
+def heading(trainer: L.Trainer, setup: Mapping[str, Any]) -> str:
+    model = trainer.lightning_module
     device = setup["device"] + (f" x {setup['devices']}" if setup["devices"] > 1 else "")
     if trainer.strategy.root_device.type == "cpu":
         device += f", {setup['threads']} thread(s)"

@@ -1,0 +1,1 @@
+"""From recipes, configs and flags to the settings of one command."""

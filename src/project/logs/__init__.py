@@ -1,0 +1,1 @@
+"""What a run shows and records as it trains: lines, rows, curves and plots."""

@@ -1,0 +1,37 @@
+"""A stock Trainer, with the precision that suits the hardware and checkpoints that a kill can't damage."""
+
+from collections.abc import Collection
+from typing import Any
+
+import lightning as L
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+
+from ..checkpoint import SafeCheckpointIO
+from ..errors import InputError
+from ..logs import console
+from . import hardware
+
+
+def build_trainer(arguments: dict[str, Any], absent: Collection[str] = ()) -> L.Trainer:
+    """`absent` names the splits that the data lacks."""
+    hardware.use_true_fp32()
+    callbacks, logger = list(arguments["callbacks"]), arguments["logger"]
+    if arguments["enable_progress_bar"] is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
+        callbacks.append(console.Progress())
+    ours: dict[str, Any] = {
+        "precision": str(arguments["precision"] or hardware.best_precision(arguments["accelerator"])),
+        "callbacks": callbacks,
+        "plugins": [*as_list(arguments["plugins"]), SafeCheckpointIO()],
+        # A run brings its own TensorBoard logger and its own saves, so Lightning needn't add any.
+        "logger": False if isinstance(logger, bool | None) else logger,
+        "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
+    }
+    ours |= {f"limit_{split}_batches": 0 for split in absent}
+    try:
+        return L.Trainer(**(arguments | ours))
+    except (TypeError, ValueError) as error:
+        raise InputError(str(error)) from error
+
+
+def as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
