@@ -9,7 +9,7 @@ help: ## List these targets. ARGS="..." passes options on to any of them.
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable ".[heic,onnx,sweep,dev]"
+	$(BIN)/python -m pip install --editable ".[heic,hub,onnx,sweep,dev]"
 	@touch $@
 
 demo: $(READY) ## Train on generated shapes, with no download

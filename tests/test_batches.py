@@ -5,7 +5,6 @@ import torch.nn.functional as F
 
 from project.data import batches
 from project.data.augment import crop_and_flip
-from project.data.source import Split
 from project.module import Classifier
 
 
@@ -33,15 +32,6 @@ def test_devices_share_out_each_image_once_in_equally_many_batches(seed):
         assert len(shares[-1]) == len(order) == len(shares[0])
         assert min(map(len, shares[-1])) >= 2
     assert sorted(torch.cat([torch.cat(share) for share in shares]).tolist()) == list(range(size))
-
-
-def test_holding_out_is_stratified_and_keeps_copies_together():
-    unique = np.random.default_rng(0).integers(256, size=(100, 2, 2, 3), dtype=np.uint8)
-    labels = np.repeat([0, 1, 2], [70, 29, 1])
-    rest, held = Split.of("train", np.concatenate([unique, unique]), np.tile(labels, 2)).hold_out(0.1)
-    assert torch.bincount(held.labels, minlength=3).tolist() == [14, 6, 0]
-    assert len(rest) == 180
-    assert not set(rest.contents()) & set(held.contents())
 
 
 @pytest.mark.parametrize("flip", [True, False])

@@ -1,14 +1,17 @@
 """Pretrained starts. The hub is stood in for by timm's own tiny test net, except in the slow test."""
 
+import shutil
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import timm
 import torch
 import yaml
+from PIL import Image
 
-from project import load, nets
+from project import Classifier, Spec, load, nets
 
 from .helpers import LOGS, checkpoint, make_folder, same_weights
 
@@ -76,7 +79,7 @@ def test_the_finetune_recipe_starts_from_the_hubs_weights(run, photos):
     run("fit", "--data.source", photos, "--trainer.max_epochs", 1)
     published = timm.create_model("resnet18.a1_in1k", pretrained=True).state_dict()["layer3.0.conv1.weight"]
     assert 0 < (net_weights("version_0")["layer3.0.conv1.weight"] - published).abs().max() < 1e-3
-    assert (load("best").spec.image_size, load("best").spec.stored_size) == (224, 256)
+    assert (load("best").spec.image_size, load("best").spec.stored_size) == (224, 224)
 
 
 def test_weights_after_an_edit_take_the_layers_that_fit_and_name_the_rest(run, trained, photos, monkeypatch):
@@ -85,3 +88,31 @@ def test_weights_after_an_edit_take_the_layers_that_fit_and_name_the_rest(run, t
     output = run("fit", "--weights", trained, "--data.source", photos, "--model.lr", 1e-30, "--trainer.max_epochs", 1)
     assert "start untrained: 5.1, 5.3, 6.branch.0, 6.branch.1, 7" in output
     assert torch.equal(net_weights("version_0")["3.1.weight"], net_weights("done", "best")["3.1.weight"])
+
+
+def test_weights_with_an_added_class_keep_the_old_ones_by_name_and_learn_the_new(run, trained, photos):
+    more = Path(shutil.copytree(photos, "more"))
+    shutil.rmtree(more / "dogs")
+    (more / "bats").mkdir()
+    for number in range(40):
+        lines = np.random.default_rng(number).integers(256, size=(32, 1, 3), dtype=np.uint8).repeat(32, axis=1)
+        Image.fromarray(lines).save(more / "bats" / f"{number}.png" if number < 20 else f"new-{number}.png")
+    output = run("fit", "--name", "still", "--weights", trained, "--data.source", more, "--model.lr", 1e-30)
+    assert "Classes added: bats\nClasses dropped: dogs" in output
+    assert torch.equal(net_weights("still")["7.weight"][1:], net_weights("done", "best")["7.weight"][[0, 2]])
+    run("fit", "--weights", trained, "--data.source", more)
+    assert [answer.label for answer in load("best").predict(Path().glob("new-*"))].count("bats") >= 17
+
+
+FAMILIES = ["levit_128s", "repvit_m0_9", "caformer_s18", "convformer_s18", "deit_tiny_distilled_patch16_224"]
+
+
+@pytest.mark.parametrize("name", [FAMILIES[1], *(pytest.param(name, marks=pytest.mark.slow) for name in FAMILIES)])
+def test_a_gradient_reaches_the_body_through_a_new_head(hub, name):
+    model = Classifier(Spec("ab", 224), net=f"timm/{name}", freeze_batchnorm=False)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for _ in range(2):  # the first step moves only the zeroed layer
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model(torch.randn(2, 3, 224, 224)), torch.arange(2)).backward()
+        optimizer.step()
+    assert next(parameter for parameter in model.parameters() if parameter.ndim == 4).grad.any()

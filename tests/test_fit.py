@@ -11,7 +11,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 
-from project import load
+from project import ImageData, load
 from project.config import recipes
 from project.data.sources import demo
 from project.module import Classifier
@@ -101,7 +101,7 @@ def test_logged_figures_are_plain_means_over_samples(run, monkeypatch):
     assert [len(batch) for batch in labels] == [16] * 5 + [10]
     direct = {"train": (torch.cat(logits), torch.cat(labels))}
     predictor, source = load("best"), demo.load(Path())
-    for name, split in [("val", source.splits["train"].hold_out(0.1)[1]), ("test", source.splits["test"])]:
+    for name, split in [("val", ImageData("demo").splits["val"]), ("test", source.splits["test"])]:
         assert len(split) % 8
         direct[name] = predictor.model.net(predictor.spec.normalise(split.images[split.rows])), split.labels
     for name, (outputs, truth) in direct.items():

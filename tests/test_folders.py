@@ -8,7 +8,9 @@ import pytest
 import torch
 from PIL import Image
 
+from project import ImageData
 from project.data import cache
+from project.data.pictures import prepare
 from project.module import Classifier
 
 from .helpers import LOGS, assert_same_run, checkpoint, make_folder, summary
@@ -74,12 +76,12 @@ def test_a_class_may_be_called_train(fit):
     assert "2 classes" in fit("--data.source", make_folder(Path("vehicles"), {"bus": 4, "train": 4}), *CHECK)
 
 
-def test_classes_match_by_name_across_splits_and_leaks_are_counted(fit):
+def test_classes_match_by_name_across_splits_(fit):
     make_folder(Path("set/train"))
-    shutil.copytree("set/train/owls", "set/valid/owls")
+    make_folder(Path("set/valid"), {"owls": 3}, seed=4)
     output = fit("--data.source", "set", *CHECK)
-    assert re.search(r"19 +0 +cats\n.*\n +11 +11 +owls", output)
-    assert "more than one split: 11" in output
+    assert re.search(r"19 +0 +cats\n.*\n +11 +3 +owls", output)
+    assert "Classes with no validation image: cats, dogs" in output
     shutil.copytree("set/train/owls", "set/valid/bats")
     assert "never saw these classes: bats" in fit("--data.source", "set", status=2)
 
@@ -132,15 +134,53 @@ def test_the_cache_follows_the_files_and_resume_refuses_changed_data(fit, run, p
     assert len(list(Path("data").rglob("*.uint8"))) == 1
 
 
+def cache_size():
+    return sum(path.stat().st_size for path in Path("data").rglob("*.uint8"))
+
+
+def test_only_new_photos_are_decoded_and_no_second_cache_is_left(photos, capsys):
+    def decoded(folder):
+        capsys.readouterr()
+        ImageData(folder, image_size=16).load()
+        return re.findall(r"Decoding (\d+)", capsys.readouterr().out)
+
+    assert decoded(shutil.copytree(photos, "mine")) == ["49"]
+    size = cache_size()
+    Path("mine/cats/0.png").rename("mine/dogs/was a cat.png")
+    assert decoded(Path("mine").rename("moved")) == []
+    make_folder(Path("moved"), {"bats": 2}, seed=9)
+    assert (decoded("moved"), cache_size()) == (["2"], size // 49 * 51)
+    shutil.rmtree("moved")
+    assert decoded(make_folder(Path("other"), {"ants": 3, "bees": 3}, seed=5)) == ["6"]
+    assert (decoded("other"), cache_size()) == ([], size // 49 * 6)
+    train = ImageData("other", image_size=16).splits["train"]
+    assert train.images[train.rows[0]].numpy().tobytes() == Image.open(train.items[0]).resize((16, 16)).tobytes()
+
+
+def test_a_lack_of_memory_is_not_remembered(fit, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Image.Image, "convert", lambda *args: bytearray(2**62))
+        assert "not enough memory" in fit(status=2)
+    assert "44 train" in fit(*CHECK)
+
+
+@pytest.mark.parametrize(("side", "size"), [(32, 32), (28, 28), (8, 16), (200, 64)])
+def test_small_images_are_not_enlarged(photos, side, size):
+    for path in Path(shutil.copytree(photos, "mine")).rglob("*.png"):
+        Image.open(path).resize((side, side)).save(path)
+    spec = ImageData("mine").spec
+    assert (spec.image_size, spec.stored_size) == (size, size)
+
+
 def test_a_failure_while_decoding_leaves_no_bad_cache(fit, monkeypatch):
-    resize, calls = cache.resize, iter(range(999))
+    resize, calls = prepare.resize, iter(range(999))
 
     def failing(*args):
         if next(calls) == 30:
             raise OSError("No space left on device")
         return resize(*args)
 
-    monkeypatch.setattr(cache, "resize", failing)
+    monkeypatch.setattr(prepare, "resize", failing)
     assert "No space" in fit(status=1)
     fit("--name", "after")
     fit("--name", "fresh", "--data.root", "fresh")

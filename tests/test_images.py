@@ -4,12 +4,17 @@ import struct
 import zlib
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
-from PIL import Image
+import tifffile
+from PIL import Image, ImageDraw, PngImagePlugin
 
-from project.data import images
-from project.data.images import Unreadable, decode
+from project.data.pictures import formats
+from project.data.pictures.decoder import RESIZES, decode, resize
+from project.data.pictures.formats import Unreadable
+from project.data.pictures.prepare import prepare
+from project.spec import Decoding
 
 RAMP = np.linspace(0, 255, 48 * 64).reshape(48, 64).astype(np.uint8)
 PICTURE = Image.fromarray(np.stack([RAMP, RAMP[::-1], np.tile(np.arange(0, 256, 4, dtype=np.uint8), (48, 1))], axis=2))
@@ -31,7 +36,7 @@ def difference(path, expected):
 def test_formats_and_modes_under_a_wrong_extension(form, mode, tolerance):
     image = PICTURE.convert(mode)
     image.save("picture.dat", form)
-    assert images.is_image(Path("picture.dat"))
+    assert formats.is_image(Path("picture.dat"))
     assert difference("picture.dat", image) <= tolerance
 
 
@@ -58,10 +63,10 @@ def test_transparency_is_white():
 
 def test_heic_without_its_extra_gives_the_install_command(monkeypatch):
     PICTURE.save("photo.heic")
-    monkeypatch.setattr(images, "FORMATS", [name for name in images.FORMATS if name != "HEIF"])
+    monkeypatch.setattr(formats, "FORMATS", [name for name in formats.FORMATS if name != "HEIF"])
     for path in (Path("photo.heic"), Path("no-extension")):
         path.write_bytes(Path("photo.heic").read_bytes())
-        assert images.is_image(path)
+        assert formats.is_image(path)
         with pytest.raises(Unreadable, match=r"pip install .*\[heic\]"):
             decode(path)
 
@@ -78,9 +83,78 @@ def test_an_image_past_the_limit_is_refused_from_its_header():
 @pytest.mark.slow
 def test_an_image_at_the_limit_loads():
     Image.new("1", (16000, 16000), 1).save("huge.png")
-    assert images.resize(decode(Path("huge.png")), 8).min() == 255
+    assert resize(decode(Path("huge.png")), Decoding(8, "squash")).min() == 255
 
 
+@pytest.mark.parametrize("rule", RESIZES)
 @pytest.mark.parametrize("size", [(1, 1), (1, 500), (900, 3)])
-def test_any_aspect_resizes(size):
-    assert (images.resize(Image.new("RGB", size, (1, 2, 3)), 16) == np.full((16, 16, 3), (1, 2, 3))).all()
+def test_any_aspect_resizes(size, rule):
+    pixels = resize(Image.new("RGB", size, (1, 2, 3)), Decoding(16, rule))
+    assert pixels.shape == (16, 16, 3)
+    assert {tuple(pixel) for pixel in pixels.reshape(-1, 3).tolist()} - {(128, 128, 128)} == {(1, 2, 3)}
+
+
+def test_importing_and_decoding_leave_pillows_limit_alone():
+    decode(PICTURE)
+    assert Image.MAX_IMAGE_PIXELS == 1024**3 // 4 // 3
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("12-bit.png", lambda path, x: Path(path).write_bytes(imagecodecs.png_encode(x.astype("u2") * 16))),
+        ("12-bit.tif", lambda path, x: tifffile.imwrite(path, x.astype("u2") * 16, compression="lzw")),
+        ("planes.tif", lambda p, x: tifffile.imwrite(p, np.moveaxis(x, 2, 0).astype("u2"), photometric="rgb")),
+        ("float.tif", lambda path, x: tifffile.imwrite(path, (x / 255).astype("f4"), photometric="rgb")),
+        ("double.tif", lambda path, x: tifffile.imwrite(path, x / 255, photometric="rgb")),
+    ],
+)
+def test_deep_colour_keeps_its_contrast(name, write):
+    write(name, np.asarray(PICTURE))
+    assert difference(name, PICTURE) == 0
+
+
+def odd_exif(tag, kind):
+    turned = struct.pack("<HHIHH", 274, 3, 1, 6, 0)
+    return b"Exif\0\0II*\0\x08\0\0\0\2\0" + turned + struct.pack("<HHI4s", tag, kind, 3, b"72") + bytes(4)
+
+
+@pytest.mark.parametrize(("tag", "kind"), [(282, 2), (34853, 2), (34665, 7)])
+def test_odd_exif_tags_spare_the_picture_and_its_rotation(tag, kind):
+    PICTURE.transpose(Image.Transpose.ROTATE_90).save("a.jpg", exif=odd_exif(tag, kind))
+    assert difference("a.jpg", PICTURE) <= 3
+
+
+def test_long_or_damaged_notes_spare_a_png():
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("history", "edit " * 500_000, zip=True)
+    PICTURE.save("long.png", pnginfo=notes)
+    Path("damaged.png").write_bytes(Path("long.png").read_bytes().replace(b"history", b"hiatory"))
+    assert difference("long.png", PICTURE) == difference("damaged.png", PICTURE) == 0
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_may_lack_its_end_marker_but_not_rows(progressive):
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(96, 96, 3), dtype="u1")).save(
+        "a.jpg", progressive=progressive
+    )
+    data = Path("a.jpg").read_bytes()
+    assert decode(data[:-2]).tobytes() == decode(data).tobytes()
+    for share in (0.3, 0.6, 0.9):
+        with pytest.raises(Unreadable, match="truncated"):
+            decode(data[: int(len(data) * share)])
+
+
+@pytest.mark.parametrize(("colour", "background"), [("white", 0), ("black", 255), ("red", 255)])
+def test_transparency_never_hides_a_shape(colour, background):
+    icon = Image.new("RGBA", (20, 20), (255, 255, 255, 0))
+    ImageDraw.Draw(icon).ellipse((4, 4, 15, 15), colour)
+    shown = decode(icon)
+    assert shown.getpixel((0, 0)) == (background,) * 3 != shown.getpixel((10, 10))
+
+
+def test_a_large_jpegs_identity_does_not_depend_on_the_training_size():
+    PICTURE.resize((2400, 2100)).save("large.jpg")
+    results = [prepare(Path("large.jpg"), Decoding(size, "squash"), identify=True) for size in (16, 224, 300, 1100)]
+    assert len({(result.digest, result.look) for result in results}) == 1
+    assert np.abs(results[3].pixels - np.asarray(PICTURE.resize((1100, 1100)), int)).mean() < 2

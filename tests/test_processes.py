@@ -107,3 +107,15 @@ def test_torchrun_on_two_nodes_gives_the_same_run_as_one_node(run, photos):
     assert "devices was 2, is 1" in run(
         "fit", "--ckpt_path", "last", "--trainer.num_nodes", 1, "--trainer.strategy", "auto", "--trainer.max_epochs", 3
     )
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGHUP"])
+def test_a_run_saves_although_its_output_has_gone(photos, name):
+    process = start("fit", "--data.source", photos, *SMALL, *LONG, "--trainer.max_epochs", 99)
+    next(line for line in process.stdout if line.startswith("Epoch"))
+    process.stdout.close()  # as `tee` does at Ctrl-C
+    time.sleep(1)
+    process.send_signal(signal.Signals[name])
+    assert process.wait(60) == 128 + signal.Signals[name]
+    assert summary("version_0")["status"] == "interrupted"
+    assert checkpoint("version_0")["epoch"] >= summary("version_0")["epochs"] - 1

@@ -130,6 +130,7 @@ def test_a_kill_loses_only_time(run, interrupt, owner, name, calls):
 def test_a_kill_just_before_a_checkpoint_takes_its_place_loses_only_time(run, monkeypatch, name, exists):
     def fit(*args, status=0):
         options = ["--data.batch_size", 16, "--trainer.max_epochs", 3, "--trainer.log_every_n_steps", 1]
+        options += ["--data.val_fraction", 0]  # so that every epoch is the best so far
         return run("fit", "--config", "demo", "--data.image_size", 16, *options, *args, status=status)
 
     def dying(partial, path):

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from project import load
 from project.module import Classifier
 
-from .helpers import LOGS, assert_same_run, checkpoint, same_weights, summary
+from .helpers import LOGS, REPOSITORY, SMALL, assert_same_run, checkpoint, same_weights, summary
 
 pytest.importorskip("project.extras.space")
 
@@ -86,3 +87,26 @@ def test_a_bad_spec_is_refused_before_anything_trains(sweep, spec, message):
 def test_whole_number_ends_of_a_real_option_are_a_real_range(sweep):
     sweep("trials: 1\nspace: {model.weight_decay: {low: 0, high: 1}}")
     assert 0 < checkpoint("sweep_0/trial_0")["hyper_parameters"]["weight_decay"] < 1
+
+
+def test_best_is_the_winner_without_a_test_split(run, photos):
+    Path("spec.yaml").write_text("space: {model.lr: [0.05, 1e-9]}")
+    output = run("sweep", "spec.yaml", "--data.source", photos, *SMALL, "--trainer.max_epochs", 5)
+    assert "The winner is trial 0" in output
+    assert load("best").saved.path.parents[1].name == "trial_0"
+
+
+@pytest.mark.parametrize(
+    ("options", "usual"), [(["--config", "demo"], 0.1), (["--model.net", "timm/test_resnet"], 1e-4)]
+)
+def test_the_shipped_search_suits_the_recipe(run, hub, options, usual):
+    spec = (REPOSITORY / "configs" / "sweeps" / "lr.yaml").read_text()
+    Path("spec.yaml").write_text(spec.replace("trials: 8", "trials: 2"))
+    small = ["--data.source", "demo", "--data.image_size", 32, "--trainer.max_steps", 1]
+    run("sweep", "spec.yaml", *options, *small)
+    for number in range(2):
+        assert 0.3 <= checkpoint(f"sweep_0/trial_{number}")["hyper_parameters"]["lr"] / usual <= 4
+
+
+def test_a_sweep_that_learns_nothing_says_so(sweep):
+    assert "Even the winner" in sweep("space: {model.lr: [1e-9, 1e-8]}", "--model.net", "tutorial")

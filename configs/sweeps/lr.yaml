@@ -1,4 +1,4 @@
-# A learning-rate search: python -m project sweep configs/sweeps/lr.yaml --config quick
+# A learning-rate search for any recipe: python -m project sweep configs/sweeps/lr.yaml --config quick
 trials: 8
 space:
-  model.lr: {low: 0.03, high: 0.4, log: true}
+  model.lr: {low: 0.3, high: 4, log: true, relative: true}  # in multiples of the recipe's own rate

@@ -26,14 +26,19 @@ class Saved:
     model: dict[str, Any]  # constructor arguments
     data: dict[str, Any]  # likewise; empty if it was trained with other loaders than ImageData's
 
+    @property
+    def seen(self) -> dict[str, Any] | None:
+        """The record of the pictures that it trained on, as data/seen.py describes it."""
+        return self.contents.get("seen")
+
     def net_weights(self) -> dict[str, torch.Tensor]:
         weights = self.contents["state_dict"]
         return {key.removeprefix("net."): value for key, value in weights.items() if key.startswith("net.")}
 
 
-def stamp(contents: dict[str, Any], spec: Spec, datamodule: Any) -> None:
+def stamp(contents: dict[str, Any], spec: Spec, seen: dict[str, Any] | None, datamodule: Any) -> None:
     """Add to Lightning's dictionary what it takes to build the model and its data again."""
-    contents.update(format=FORMAT, spec=asdict(spec))
+    contents.update(format=FORMAT, spec=asdict(spec), seen=seen)
     if hasattr(datamodule, "provenance"):
         contents.update(datamodule.provenance())
 

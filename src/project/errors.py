@@ -4,7 +4,7 @@ import importlib
 import os
 import shlex
 import subprocess
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from types import ModuleType
 
 PROGRAM = f"python -m {__package__}"
@@ -49,3 +49,15 @@ def shell_line(*words: object) -> str:
     """Words that are safe to paste into this system's shell."""
     join = subprocess.list2cmdline if os.name == "nt" else shlex.join
     return join([str(word) for word in words])
+
+
+def some(things: Sequence[object], most: int = 5) -> str:
+    """The first few, for a message."""
+    rest = f" and {len(things) - most:,} more" if len(things) > most else ""
+    return ", ".join(map(str, things[:most])) + rest
+
+
+def lines(things: Sequence[object], most: int = 100) -> str:
+    """The same, with an indented line for each."""
+    rest = [f"and {len(things) - most:,} more"] if len(things) > most else []
+    return "".join(f"\n  {thing}" for thing in [*things[:most], *rest])

@@ -58,10 +58,12 @@ class Temperature(Metric):
         self.add_state("uniform_loss", torch.zeros_like(self.candidates), dist_reduce_fx="sum")
 
     def update(self, logits: Tensor, labels: Tensor) -> None:
-        losses = -(logits / self.candidates.view(-1, 1, 1)).log_softmax(dim=2)
         self.count += len(labels)
-        self.label_loss += losses[:, torch.arange(len(labels)), labels].sum(dim=1)
-        self.uniform_loss += losses.mean(dim=2).sum(dim=1)
+        at_once = max(2**22 // max(logits.numel(), 1), 1)  # all the candidates, unless there are very many classes
+        normalisers = [(logits / part.view(-1, 1, 1)).logsumexp(dim=2) for part in self.candidates.split(at_once)]
+        total = torch.cat(normalisers).sum(dim=1)
+        self.label_loss += total - logits[torch.arange(len(labels)), labels].sum() / self.candidates
+        self.uniform_loss += total - logits.mean(dim=1).sum() / self.candidates
 
     def compute(self) -> Tensor:
         # Platt's smoothing: a few images, all of them right, are no reason for certainty.

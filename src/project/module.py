@@ -1,7 +1,7 @@
 """The LightningModule: the net, its loss and metrics, and its optimizer and schedule."""
 
+from collections.abc import Iterable
 from os import PathLike
-from pathlib import Path
 from typing import Annotated, Any, Self
 
 import lightning as L
@@ -13,7 +13,8 @@ from . import checkpoint, nets, optim
 from .checks import ABOVE_ZERO, BELOW_ONE, NOT_NEGATIVE, check_arguments, one_of
 from .errors import InputError, require
 from .metrics import Scores, Temperature
-from .nets import start
+from .misfits import refuse_misfits
+from .nets import head, start
 from .nets.adapter import Adapter
 from .spec import Spec
 
@@ -43,6 +44,7 @@ class Classifier(L.LightningModule):
         temperature: Calibrates probabilities in a run that has no validation split to fit it on.
         compile: Train through torch.compile.
         low_res_epochs: How many first epochs train on smaller images, if the net takes any size.
+        fit_head: Before training, fit a trained net's last layer to the classes that are new to it.
         weights: A checkpoint of the same net to start from.
     """
 
@@ -71,6 +73,7 @@ class Classifier(L.LightningModule):
         temperature: Annotated[float, ABOVE_ZERO] = 1.0,
         compile: bool = False,
         low_res_epochs: Annotated[int, NOT_NEGATIVE] = 0,
+        fit_head: bool = True,
         weights: str | PathLike[str] | checkpoint.Saved | None = None,
     ) -> None:
         super().__init__()
@@ -82,6 +85,8 @@ class Classifier(L.LightningModule):
         self.hparams.update(optim.usual_settings(self.hparams, trained))
         self.adapter = Adapter(spec, self.kind.expected(spec))
         self.net = nets.build(net, self.kind.expected(spec))
+        self.seen: dict[str, Any] | None = None  # the record of the pictures that it has trained on
+        self.new_classes = torch.zeros(len(spec.classes), dtype=torch.bool)  # to a trained net's head
         if trained:
             self.start_from(weights)
         if freeze_backbone:
@@ -97,16 +102,21 @@ class Classifier(L.LightningModule):
 
     def start_from(self, weights: str | PathLike[str] | checkpoint.Saved | None) -> None:
         """A checkpoint's weights, or else the net's published ones."""
+        classes, their_classes = self.spec.classes, tuple[str, ...]()
         if weights:
-            saved = weights if isinstance(weights, checkpoint.Saved) else checkpoint.read(Path(weights))
+            saved = weights if isinstance(weights, checkpoint.Saved) else checkpoint.read(weights)
             net = saved.model["net"]
             require(net == self.hparams.net, f"--weights holds the net {net}, not {self.hparams.net}.")
-            state, same_classes = saved.net_weights(), saved.spec.classes == self.spec.classes
-            print(f"Starting from the weights of {saved.path}" + ("" if same_classes else ", with a new head"))
+            state, their_classes, self.seen = saved.net_weights(), saved.spec.classes, saved.seen
+            print(
+                f"Starting from the weights of {saved.path}" + ("" if their_classes == classes else ", with a new head")
+            )
         else:
-            state, same_classes = self.kind.download(len(self.spec.classes), self.spec.image_size), False
-        for line in start.adopt(self.net, state, self.kind.head(self.net), keep_head=same_classes):
-            print(line)
+            state = self.kind.download(len(classes), self.kind.expected(self.spec).image_size)
+        self.new_classes = start.adopt(self.net, self.class_layers(), classes, state, their_classes)
+
+    def class_layers(self) -> list[head.ClassLayer]:
+        return head.class_layers(self.kind.head(self.net))
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -117,16 +127,31 @@ class Classifier(L.LightningModule):
     def setup(self, stage: str) -> None:
         if stage != "fit":
             return
-        optim.refuse_lr_finder(self.trainer)
+        refuse_misfits(self.trainer, self.net, self.hparams.freeze_batchnorm)
         data = self.trainer.datamodule  # type: ignore[attr-defined]
-        if hasattr(data, "sample"):
+        is_ours = hasattr(data, "provenance")
+        require(is_ours or not self.hparams.balance_classes, "--model.balance_classes needs ImageData, to count them.")
+        if is_ours:
+            self.seen = data.record_training()
             start.initialise(self.net, lambda: self.adapter(data.sample()))
-        if self.hparams.balance_classes:
-            require(hasattr(data, "class_weights"), "--model.balance_classes needs ImageData, which counts them.")
-            self.class_weights = data.class_weights()
+            if self.hparams.balance_classes:
+                self.class_weights = data.class_weights()
+            if self.hparams.fit_head and self.new_classes.any() and len(self.new_classes) <= head.MOST_CLASSES:
+                self.fit_head(data.head_batches())
         if self.hparams.compile:
             # In place, so the checkpoint's keys don't change. Static, so a resumed run gets the same kernels.
             self.net.compile(dynamic=False)
+
+    def fit_head(self, batches: Iterable[Batch]) -> None:
+        self.to(self.trainer.strategy.root_device).eval()
+        bf16 = self.trainer.precision == "bf16-mixed"
+
+        def forward(images: Tensor) -> Tensor:
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
+                return self.net(self.resized(self.adapter(images)))
+
+        head.fit_new_rows(self.class_layers(), self.new_classes, forward, batches, self.class_weights)
+        self.train().new_classes.fill_(False)
 
     def on_train_start(self) -> None:
         watches_val = self.hparams.schedule == "plateau" and self.hparams.plateau_on == "val_loss"
@@ -136,7 +161,7 @@ class Classifier(L.LightningModule):
         )
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
-        if self.global_step == batch_idx == 0 and not hasattr(self.trainer.datamodule, "sample"):  # type: ignore[attr-defined]
+        if self.global_step == batch_idx == 0 and not hasattr(self.trainer.datamodule, "provenance"):  # type: ignore[attr-defined]
             start.initialise(self.net, lambda: self.adapter(batch[0]))  # other loaders show their images only now
 
     def forward(self, images: Tensor, tta: bool | None = None) -> Tensor:
@@ -152,7 +177,7 @@ class Classifier(L.LightningModule):
 
     def features(self, images: Tensor) -> Tensor:
         """What the last layer sees, [batch, features]."""
-        with start.recording(start.class_layers(self.kind.head(self.net))[0]) as seen:
+        with head.recording(self.class_layers()[0]) as seen:
             self.evaluate(images, tta=False)
         return seen[0]
 
@@ -168,7 +193,8 @@ class Classifier(L.LightningModule):
     def resized(self, images: Tensor) -> Tensor:
         """Early epochs learn coarse shapes, for which 3/4 of the side, and so half the work, is enough."""
         early = self.current_epoch < self.hparams.low_res_epochs and self.kind.any_size
-        if early and self.global_step < self.trainer.estimated_stepping_batches / 2:  # even a short run ends full size
+        # Even a short run ends at full size.
+        if early and (self.global_step == 0 or self.global_step < self.trainer.estimated_stepping_batches / 2):
             return F.interpolate(images, max(self.spec.image_size * 3 // 4, 16), mode="bilinear")
         return images
 
@@ -196,8 +222,12 @@ class Classifier(L.LightningModule):
         if self.hparams.tta:
             self.log_scores(f"{self.split}_plain", self.plain_scores)
         if self.split == "val" and not self.trainer.sanity_checking:
-            self.temperature.copy_(self.best_temperature.compute())
+            self.fitted_temperature = self.best_temperature.compute().clone()
+            self.temperature.copy_(self.fitted_temperature)
         self.best_temperature.reset()
+
+    def on_train_end(self) -> None:
+        self.temperature.copy_(getattr(self, "fitted_temperature", self.temperature))  # as in on_save_checkpoint
 
     test_step = validation_step
     on_test_epoch_end = on_validation_epoch_end
@@ -234,10 +264,14 @@ class Classifier(L.LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_save_checkpoint(self, contents: dict[str, Any]) -> None:
-        checkpoint.stamp(contents, self.spec, self.trainer.datamodule)  # type: ignore[attr-defined]
+        # A callback that averages weights averages this too. Ours was fitted to the weights that it saves.
+        contents["state_dict"]["temperature"] = self.temperature.clone()
+        checkpoint.stamp(contents, self.spec, self.seen, self.trainer.datamodule)  # type: ignore[attr-defined]
 
     def on_load_checkpoint(self, contents: dict[str, Any]) -> None:
         checkpoint.require_spec(contents, self.spec)
+        if self.trainer.state.fn != "fit":
+            self.seen = contents.get("seen")
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -259,5 +293,5 @@ class Classifier(L.LightningModule):
                 f"{saved.path} doesn't fit this code's model, which may have been edited: {error}\n"
                 "To train on from the layers that still fit, use --weights."
             ) from error
-        model.hparams.pretrained = saved.model["pretrained"]
+        model.hparams.pretrained, model.seen = saved.model["pretrained"], saved.seen
         return model.to(map_location or "cpu")

@@ -4,12 +4,10 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import lightning as L
 import torch
-from lightning.pytorch.callbacks import LearningRateFinder
 from torch import Tensor, nn
 
-from .errors import InputError, require
+from .errors import require
 
 USUAL_LR = {"sgd": 0.01, "adamw": 0.001, "muon": 0.1}
 FINE_TUNING_LR = {"sgd": 0.001, "adamw": 0.0001, "muon": 0.001}  # the usual ones would wreck trained weights
@@ -43,16 +41,6 @@ def usual_settings(given: Mapping[str, Any], trained: bool) -> dict[str, Any]:
         "freeze_batchnorm": trained,
     }
     return {name: value for name, value in usual.items() if given[name] is None}
-
-
-def refuse_lr_finder(trainer: L.Trainer) -> None:
-    callbacks = trainer.callbacks  # type: ignore[attr-defined]
-    if finder := next((callback for callback in callbacks if isinstance(callback, LearningRateFinder)), None):
-        callbacks.remove(finder)  # the Tuner would leave it behind
-        raise InputError(
-            "Lightning's lr_find gives every parameter group the same rate, and this optimizer depends on their "
-            "ratios, so its suggestion would be wrong. Search with the sweep command, or call fit() in a loop."
-        )
 
 
 def build_optimizer(

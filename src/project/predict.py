@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from os import PathLike, fspath
 from pathlib import Path
@@ -12,8 +13,8 @@ import torch
 from torch import Tensor
 
 from . import checkpoint
-from .data.cache import Prepared, prepare
 from .data.inputs import Input, expand
+from .data.pictures.prepare import Prepared, in_parallel, prepare
 from .errors import InputError, require
 from .module import Classifier
 from .runs import hardware
@@ -86,9 +87,9 @@ class Predictor(torch.nn.Module):
 
     def batches(self, inputs: Input | Iterable[Input]) -> Iterator[tuple[list[str | None], list[Prepared], Tensor]]:
         """(the paths, the outcomes of decoding, the pixels that `forward` takes)."""
-        sources = expand(inputs)
+        sources = expand(inputs, deep=self.spec.pixel_range is not None)
         while batch := list(islice(sources, self.spec.eval_batch_size)):
-            images = list(prepare(batch, self.spec.stored_size))
+            images = list(in_parallel(partial(prepare, decoding=self.spec.decoding), batch))
             pixels = self.spec.crop(torch.from_numpy(np.stack([image.pixels for image in images])))
             paths = [str(source) if isinstance(source, Path) else None for source in batch]
             yield paths, images, pixels.to(self.model.temperature.device)

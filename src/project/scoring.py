@@ -5,7 +5,9 @@ from typing import Any
 
 from .checkpoint import Saved
 from .config.plan import Plan
+from .data import sources
 from .data.datamodule import ImageData
+from .data.seen import NO_RECORD
 from .errors import require
 from .module import Classifier
 from .runs.trainer import build_trainer
@@ -25,14 +27,17 @@ def score(plan: Plan, split: str) -> tuple[Mapping[str, float], str]:
 def data_to_score(saved: Saved, split: str, settings: dict[str, Any]) -> tuple[ImageData, str]:
     """Data to score a checkpoint on, and its split: the one asked for, or val where there is no test."""
     data = ImageData(**settings)
-    data.load(saved.spec)
-    if data.fingerprint != saved.contents.get("data_fingerprint"):
-        if data.hparams.source == saved.data.get("source"):
-            data.source.say("These images have changed since training, so the figures may differ.")
-        elif list(data.source.splits) == ["train"]:  # a new folder of classes: all of it is there to be scored
-            data.splits = {split: data.source.matched(saved.spec.classes)["train"]}
-    if split == "test" and split not in data.splits:
-        data.source.say("There is no test split, so these are validation figures.")
+    source = sources.load(data.hparams, saved.spec)
+    has_changed = source.fingerprint() != saved.contents.get("data_fingerprint")
+    if has_changed and data.hparams.source == saved.data.get("source"):
+        source.notes.append("These images have changed since training, so the figures may differ.")
+    elif has_changed and list(source.splits) == ["train"]:  # new images with no splits: all are there to be scored
+        source.splits = {split: source.splits["train"]}
+    if has_changed and saved.seen is None:
+        source.notes.append(NO_RECORD)
+    if split == "test" and split not in source.splits:
+        source.notes.append("There is no test split, so these are validation figures.")
         split = "val"
-    require(split in data.splits, f"{data.hparams.source} has no validation images, and none were held out.")
+    data.serve(source, saved.spec, saved.seen)
+    data.split(split)  # raises if nothing is left to score
     return data, split

@@ -10,6 +10,16 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 @dataclass(frozen=True)
+class Decoding:
+    """How a file becomes stored pixels. Spec explains the fields."""
+
+    size: int
+    resize: str
+    pixel_range: tuple[float, ...] | None = None
+    format: int = 2
+
+
+@dataclass(frozen=True)
 class Spec:
     classes: tuple[str, ...]
     image_size: int  # the side of the square that the net sees
@@ -18,6 +28,9 @@ class Spec:
     std: tuple[float, ...] = IMAGENET_STD
     flip: bool = True  # whether a mirrored image keeps its class
     as_given: bool = False  # whether even a pretrained net takes this size and normalisation, unconverted
+    resize: str = "squash"  # how a picture becomes square: squash, pad or crop
+    pixel_range: tuple[float, ...] | None = None  # black and white in files of more than 8 bits
+    format: int = 2  # whose rules read the files; see format1.py
 
     def __post_init__(self) -> None:
         plain = {  # lists, arrays and tensors become what a checkpoint can hold
@@ -25,9 +38,14 @@ class Spec:
             "stored_size": self.stored_size or self.image_size,
             "mean": tuple(map(float, self.mean)),
             "std": tuple(map(float, self.std)),
+            "pixel_range": self.pixel_range and tuple(map(float, self.pixel_range)),
         }
         for name, value in plain.items():
             object.__setattr__(self, name, value)
+
+    @property
+    def decoding(self) -> Decoding:
+        return Decoding(self.stored_size, self.resize, self.pixel_range, self.format)
 
     @property
     def eval_batch_size(self) -> int:

@@ -10,6 +10,7 @@ from .config import plan as planning
 from .config.keywords import as_flags, split_objects
 from .config.resuming import START_ANEW
 from .data.datamodule import ImageData
+from .data.recovery import recover_record
 from .errors import require
 from .module import Classifier
 from .runs import lifecycle, process
@@ -66,11 +67,16 @@ def load_data(plan: planning.Plan) -> ImageData:
     data = ImageData(**plan.config.data.as_dict(), seed=plan.config.seed_everything)
     if plan.saved:
         print(f"Resuming from {plan.saved.path}")
-        data.load(plan.saved.spec)
+        data.load(plan.saved.spec, plan.saved.seen)
         then, now = plan.saved.contents["data_fingerprint"], data.fingerprint
         require(then == now, f"The data has changed: its fingerprint was {then}, and is {now}.\n{START_ANEW}")
-    else:
-        data.load()
+        return data
+    data.load(plan.spec, recover_record(plan.weights, data.hparams.source) if plan.weights else None)
+    require(
+        "val" not in data.division.emptied,
+        "--weights has trained on all the validation images, so none is left to score. "
+        "Add new images, or train without validation: --data.val_fraction 0, and no val split.",
+    )
     return data
 
 

@@ -1,6 +1,7 @@
 """Which options decide a run's result, and which may differ when it is resumed or scored."""
 
 WHERE_AND_HOW = {
+    "data.images",
     "data.root",
     "data.skip_unreadable",  # the data's fingerprint shows whether it made a difference
     "model.compile",
@@ -27,6 +28,7 @@ WHERE_AND_HOW = {
 SETTLED_AT_START = {
     "data.image_size",
     "data.mean",
+    "data.pixel_range",
     "data.std",
     "model.freeze_batchnorm",
     "model.head_lr_factor",
@@ -35,4 +37,12 @@ SETTLED_AT_START = {
 }
 
 # Another value would give the net inputs that it doesn't know, or score it on its training images.
-FIXED_BY_CHECKPOINT = {"data.image_size", "data.mean", "data.std", "data.flip", "data.val_fraction"}
+FIXED_BY_CHECKPOINT = {
+    "data.image_size",
+    "data.mean",
+    "data.std",
+    "data.flip",
+    "data.resize",
+    "data.pixel_range",
+    "data.val_fraction",
+}

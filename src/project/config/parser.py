@@ -77,7 +77,17 @@ class Options:
         return config
 
     def on_top_of(self, recipe: list[Path]) -> Namespace:
-        return self.parse([*recipe, *self.configs], self.flags)
+        config = self.parse([*recipe, *self.configs], self.flags)
+        if self.steps_outrank_epochs():
+            config.trainer.max_epochs = -1
+        return config
+
+    def steps_outrank_epochs(self) -> bool:
+        """Whether max_steps was set later than max_epochs. Then a recipe's epoch count must not cut it short."""
+        in_flags = {key: self.has_flag(f"trainer.{key}") for key in ("max_steps", "max_epochs")}
+        in_files = [{key: f"trainer.{key}" in layer for key in in_flags} for layer in self.layers]
+        last = next((layer for layer in [in_flags, *reversed(in_files)] if any(layer.values())), None)
+        return bool(last and not last["max_epochs"] and (self.given.get("trainer.max_steps") or 0) > 0)
 
     def has_flag(self, key: str) -> bool:
         return any(flag.partition("=")[0] == f"--{key}" for flag in self.flags)

@@ -12,9 +12,10 @@ from .. import checkpoint, nets, optim
 from ..checkpoint import Saved
 from ..data.sources import SOURCES
 from ..errors import InputError, require
-from ..runs.directory import RUNS, Run, all_runs, find_checkpoint, named
+from ..runs.directory import RUNS, Run, find_checkpoint, named
 from ..runs.opening import Start
 from ..runs.trainer import as_list
+from ..spec import Spec
 from . import recipes, resuming
 from .changes import FIXED_BY_CHECKPOINT
 from .parser import Options, check
@@ -28,6 +29,7 @@ class Plan:
     run: Run | None = None  # to continue in
     saved: Saved | None = None  # to resume from, or to score
     weights: Saved | None = None  # to start from
+    spec: Spec | None = None  # to give a new run, in place of the data's own
     remarks: list[str] = field(default_factory=list)  # for the head of config.yaml
 
     def model_changes(self) -> dict[str, Any]:
@@ -84,16 +86,14 @@ def take_inputs_from_weights(plan: Plan) -> None:
     """Take the net from --weights, and the input size and normalisation from whatever was pretrained."""
     config = plan.config
     if config.weights:
-        # Under DDP the newest run may already be this one, so look for the newest that has weights.
-        runs = [run.path for run in all_runs(plan.root) if run.checkpoint("last").exists()]
-        name = str(runs[-1].relative_to(plan.root)) if runs else None
-        plan.weights = checkpoint.read(find_checkpoint(config.weights, name, plan.root))
+        plan.weights = checkpoint.read(find_checkpoint(config.weights, None, plan.root))
         net = plan.weights.model["net"]
         agrees = config.model.net == net or not plan.options.has_flag("model.net")
         require(agrees, f"--weights holds the net {net}, not {config.model.net}.")
         config.weights, config.model.net = str(plan.weights.path.resolve()), net
         spec = nets.find(net).expected(plan.weights.spec)
         inputs: dict[str, Any] = {"image_size": spec.image_size, "mean": list(spec.mean), "std": list(spec.std)}
+        inputs["pixel_range"] = spec.pixel_range and list(spec.pixel_range)
     else:
         inputs = nets.find(config.model.net).inputs()
     for name, value in inputs.items():
@@ -117,6 +117,8 @@ def for_scoring(command: str, args: list[str]) -> Plan:
             f"--{key} can't change after training: the checkpoint has {stored[key]}, not {config[key]}.",
         )
     resuming.take(config, {key: value for key, value in stored.items() if key not in options.given})
+    if "data.images" not in options.given and not Path(config.data.images or "").exists():
+        config.data.images = None  # it has moved with its table
     check(config)
     options.print_if_asked(config)
     return Plan(options, config, root, saved=saved)

@@ -22,7 +22,7 @@ def find(ref: str, name: str | None, root: Path) -> tuple[Run | None, Saved | No
         path = find_checkpoint(ref, name, root)
         run = Run.holding(path)
     else:
-        run = find_run(ref, name, root)
+        run = find_run(ref, name, root, any_kind=True)
         path, summary = run.checkpoint("last"), run.summary()
         never_saved = summary.get("epochs", 0) <= 1 and summary.get("status") != "finished"
         require(
@@ -44,6 +44,8 @@ def settings(options: Options, origin: Run | None, saved: Saved | None) -> tuple
     written = origin.settings().keys() if origin else set()
     in_file = {key: value for key, value in options.as_dict(config).items() if key in written}
     wanted = {key: value for key, value in options.as_dict(options.config).items() if key in options.given}
+    if options.steps_outrank_epochs():
+        wanted.pop("trainer.max_epochs", None)
     stored = stored_settings(saved) if saved else {}
     # config.yaml may have been edited, and the checkpoint knows what was really trained.
     refuse_changes(options, stored, in_file | wanted)
@@ -52,11 +54,15 @@ def settings(options: Options, origin: Run | None, saved: Saved | None) -> tuple
 
     ours = [key for key, _ in config.items() if key.startswith(("model.", "data."))]
     new = [key for key in ours if saved and key not in stored and key != "data.root"]
-    accepted = {*WHERE_AND_HOW, *new, "trainer.max_epochs", "data.source"}
+    accepted = {*WHERE_AND_HOW, *new, "trainer.max_epochs", "trainer.max_steps", "trainer.max_time", "data.source"}
     if origin is None and saved:
         print(f"{saved.path} is outside its run folder, so the Trainer has only its defaults and your options.")
         accepted |= {key for key in wanted if key.startswith("trainer.")}
     take(config, {key: options.config[key] for key in wanted if key in accepted})
+    if options.steps_outrank_epochs() and config.trainer.max_steps != in_file.get("trainer.max_steps"):
+        config.trainer.max_epochs = -1
+    if "data.images" not in wanted and not Path(config.data.images or "").exists():  # it has moved with its table
+        config.data.images = None
     if "data.root" not in wanted and not Path(config.data.root).exists():  # it ran on another machine
         config.data.root = options.config.data.root
 
@@ -81,8 +87,10 @@ def refuse_changes(options: Options, before: dict[str, Any], wanted: dict[str, A
 
 
 def may_change(options: Options, key: str, old: Any, new: Any) -> bool:
-    if key == "trainer.max_epochs":
+    if key in ("trainer.max_epochs", "trainer.max_steps"):
         return bool(old and new and 0 < old < new)
+    if key == "trainer.max_time":  # it only pauses a run
+        return True
     if key == "data.source":  # a folder may move
         return old not in SOURCES and new not in SOURCES
     if key == "weights":  # only the first start reads them

@@ -114,9 +114,10 @@ class EvalBatches:
 
 def on_device(split: Split, device: torch.device) -> Split:
     """The split on the GPU if it leaves most of the memory free for the net."""
-    if device.type != "cuda" or split.images.nbytes > torch.cuda.mem_get_info(device)[0] / 4:
+    if device.type != "cuda" or len(split) * split.images[0].nbytes > torch.cuda.mem_get_info(device)[0] / 4:
         return split
-    return replace(split, **{name: getattr(split, name).to(device) for name in ("images", "rows", "labels")})
+    images = split.images.index_select(0, split.rows).to(device)  # the array may also hold other data
+    return replace(split, images=images, rows=torch.arange(len(split), device=device), labels=split.labels.to(device))
 
 
 def mix(*numbers: int) -> int:

@@ -1,10 +1,13 @@
-"""Decoded images on disk, memory-mapped: each is decoded once, and memory doesn't grow with their number."""
+"""Decoded images on disk, memory-mapped: each is decoded once, and memory doesn't grow with their number.
+
+There is one cache for each stored size and resize rule. It goes by the files' contents, so they may move.
+"""
 
 import json
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,80 +16,161 @@ import numpy as np
 import pooch
 import torch
 from filelock import FileLock
-from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
 from ..files import replacing, write_text
-from .images import Unreadable, decode, resize
-from .source import Split, digest
-
-THREADS = min(os.cpu_count() or 1, 8)  # Pillow releases the GIL; the cap bounds memory on huge photos
-CHUNK = 64
-
-
-class Prepared(NamedTuple):
-    pixels: np.ndarray  # black if there is an error
-    digest: str
-    error: str | None
+from ..spec import Decoding
+from .pictures.depth import Levels
+from .pictures.likeness import LOOK
+from .pictures.prepare import digest, in_parallel, prepare
 
 
-def prepare(sources: Sequence[Any], size: int, read: Callable[[Any], Image.Image] = decode) -> Iterator[Prepared]:
-    """Decode and resize in parallel, in order, holding only a few results at a time."""
-
-    def one(source: Any) -> Prepared:
-        try:
-            image = read(source)
-        except Unreadable as error:
-            return Prepared(np.zeros((size, size, 3), np.uint8), "", str(error))
-        return Prepared(resize(image, size), digest(image.tobytes()), None)
-
-    with ThreadPoolExecutor(THREADS) as pool:
-        for start in range(0, len(sources), CHUNK):
-            yield from pool.map(one, sources[start : start + CHUNK])
+class Outcome(NamedTuple):
+    row: int = -1
+    digest: str = ""
+    levels: Levels | None = None
+    error: str | None = None
 
 
-def cached(
-    root: Path,
-    name: str,
-    version: Any,
-    sources: Sequence[Any],
-    size: int,
-    read: Callable[[Any], Image.Image] = decode,
-) -> tuple[Tensor, list[str], list[str | None]]:
-    """The images, their digests and their errors. A new `version` of a `name` replaces the old one."""
+@contextmanager
+def opened(root: Path, decoding: Decoding) -> Iterator["Cache"]:
     # Hidden, so that it can't be taken for a class when the root is inside the image folder.
-    folder = writable(root) / ".image-cache" / digest(ascii((name, size)).encode())
+    folder = writable(root) / ".image-cache" / f"{decoding.size}-{decoding.resize}-{decoding.format}"
     folder.mkdir(parents=True, exist_ok=True)
-    pixels = folder / f"{digest(ascii(version).encode())}.uint8"
-    index, shape = pixels.with_suffix(".json"), (len(sources), size, size, 3)
     with FileLock(folder / "lock"):
-        if not (index.exists() and pixels.exists() and pixels.stat().st_size == np.prod(shape)):
-            for stale in [*folder.glob("*.json"), *folder.glob("*.uint8"), *folder.glob(".*.partial")]:
-                stale.unlink()
-            print(f"Decoding {len(sources):,} images into {folder}")
-            outcomes = []
-            with replacing(pixels, binary=True) as file:
-                for image in tqdm(prepare(sources, size, read), total=len(sources), disable=None, leave=False):
-                    file.write(image.pixels.tobytes())
-                    outcomes.append((image.digest, image.error))
-            write_text(index, json.dumps(outcomes))
-        digests, errors = zip(*json.loads(index.read_bytes()), strict=True)
+        yield Cache(folder, decoding)
+
+
+class Cache:
+    """Rows are only ever appended to its files, so that a run which has them mapped is safe."""
+
+    def __init__(self, folder: Path, decoding: Decoding) -> None:
+        self.folder, self.decoding = folder, decoding
+        self.kinds = {"uint8": np.dtype((np.uint8, (decoding.size, decoding.size, 3))), "looks": LOOK}
+        index: dict[str, Any] = {}
+        with suppress(FileNotFoundError, ValueError):
+            index = json.loads((folder / "index.json").read_bytes())
+        self.generation: int = index.get("generation", 0)
+        self.files: dict[str, list] = index.get("files", {})  # path: [its content, *its stamp]
+        self.pathless: set[str] = set(index.get("pathless", []))  # contents that came from memory or a hub
+        self.levels: dict[str, list] = index.get("levels", {})  # by content
+        whole = min(self.path(name).stat().st_size // kind.itemsize for name, kind in self.kinds.items())
+        self.rows: list[list[str]] = index.get("rows", [])[:whole]  # [key, digest]
+        self.has_changed = False
+
+    def path(self, name: str) -> Path:
+        path = self.folder / f"{self.generation}.{name}"
+        if not path.exists():
+            path.touch()
+        return path
+
+    def contents(self, sources: Sequence[Any]) -> list[str]:
+        """A digest of each source's bytes. A file is read only if its stamp has changed."""
+        contents = [self.known_content(sources[i]) if isinstance(sources, list) else "" for i in range(len(sources))]
+        new = [place for place, content in enumerate(contents) if not content]
+        for place, content in zip(new, in_parallel(lambda place: self.read(sources[place]), new), strict=True):
+            contents[place] = content
+        return contents
+
+    def known_content(self, source: Any) -> str:
+        content, *stamp = self.files.get(str(source), [""]) if isinstance(source, Path) else [""]
+        return content if content and stamp == _stamp(source) else ""
+
+    def read(self, source: Any) -> str:
+        if not isinstance(source, Path):
+            content = digest(source if isinstance(source, bytes) else ascii(source.shape).encode() + source.tobytes())
+            self.has_changed |= content not in self.pathless
+            self.pathless.add(content)
+            return content
+        stamp = _stamp(source)
+        try:
+            content = digest(source.read_bytes())
+        except OSError:  # decoding will say why
+            return f"unread:{digest(os.fsencode(source))}"
+        self.files[str(source)], self.has_changed = [content, *stamp], True
+        return content
+
+    def get(
+        self, sources: Sequence[Any], contents: list[str], pixel_range: Any, measuring: bool = False
+    ) -> list[Outcome]:
+        """Decode what is new. While `measuring`, files of more than 8 bits get their levels and no row."""
+
+        def key(content: str) -> str:
+            return f"{content} {pixel_range}" if content in self.levels else content
+
+        places, errors = {content: place for place, content in enumerate(contents)}, {}
+        rows = {name: row for row, (name, _) in enumerate(self.rows)}
+        new = [content for content in places if key(content) not in rows and not (measuring and content in self.levels)]
+        if new:
+            print(f"Decoding {len(new):,} images into {self.folder}")
+        decoding = replace(self.decoding, pixel_range=pixel_range)
+        results = in_parallel(lambda content: prepare(sources[places[content]], decoding, identify=True), new)
+        with self.appending() as (pixels, looks):
+            for content, result in zip(new, tqdm(results, total=len(new), disable=None, leave=False), strict=True):
+                if result.error or content.startswith("unread:"):  # never kept, for the cause may pass
+                    errors[content] = result.error or "it could not be read at first"
+                    continue
+                self.has_changed = True
+                if result.levels:
+                    self.levels[content] = list(result.levels)
+                if not (measuring and result.levels):
+                    pixels.write(result.pixels.tobytes())
+                    looks.write(result.look)
+                    self.rows.append([key(content), result.digest])
+        found = {name: (row, picture) for row, (name, picture) in enumerate(self.rows)}
+        levels = {content: Levels(*values) for content, values in self.levels.items()}
+        return [Outcome(*found.get(key(c), (-1, "")), levels.get(c), errors.get(c)) for c in contents]
+
+    @contextmanager
+    def appending(self) -> Iterator[list[Any]]:
+        """The index is written last, so it never names a row that isn't on disk. An interrupt keeps the work done."""
+        count = len(self.rows)
+        with self.path("uint8").open("r+b") as pixels, self.path("looks").open("r+b") as looks:
+            pixels.seek(count * self.kinds["uint8"].itemsize)
+            looks.seek(count * LOOK.itemsize)
+            try:
+                yield [pixels, looks]
+            finally:
+                for file in (pixels, looks) if self.has_changed else ():
+                    file.flush()
+                    os.fsync(file.fileno())
+                if self.has_changed:
+                    self.save(tidy=len(self.rows) > count)
+
+    def save(self, tidy: bool) -> None:
+        self.files = {path: entry for path, entry in self.files.items() if entry[1:] == _stamp(Path(path))}
+        live = self.pathless | {content for content, *_ in self.files.values()}
+        kept = [row for row, (key, _) in enumerate(self.rows) if key.partition(" ")[0] in live]
+        if tidy and len(kept) <= len(self.rows) / 2:  # most of it is of files that are gone
+            old = {name: self.mapped(name) for name in self.kinds}
+            self.generation, self.rows = self.generation + 1, [self.rows[row] for row in kept]
+            for name, array in old.items():
+                with replacing(self.path(name), binary=True) as file:
+                    file.writelines(array[row].tobytes() for row in kept)
+        index = {name: getattr(self, name) for name in ("generation", "files", "levels", "rows")}
+        write_text(self.folder / "index.json", json.dumps(index | {"pathless": sorted(self.pathless)}))
+        self.has_changed = False
+        for stale in self.folder.glob("[0-9]*.*"):
+            if stale.stem != str(self.generation):
+                with suppress(PermissionError):  # Windows keeps a file that a run has mapped
+                    stale.unlink()
+
+    def mapped(self, name: str) -> np.ndarray:
+        return np.memmap(self.path(name), self.kinds[name], "r", shape=len(self.rows))
+
+    def images(self) -> Tensor:
         with warnings.catch_warnings(action="ignore"):  # torch has no read-only tensors; we never write
-            return (
-                torch.from_numpy(np.memmap(pixels, np.uint8, "r", shape=shape)),
-                list(digests),
-                list(errors),
-            )
+            return torch.from_numpy(self.mapped("uint8"))
 
 
-def resized(split: Split, size: int, root: Path) -> Split:
-    """A split of a source in memory, at another size."""
-    if split.images.shape[1:3] == (size, size):
-        return split
-    name = digest("".join(split.digests).encode())
-    images, _, _ = cached(root, name, None, split.images.numpy(), size, Image.fromarray)  # type: ignore[arg-type]
-    return replace(split, images=images)
+def _stamp(file: Path) -> list[int]:
+    """What tells that a file changed. ctime also catches a restored date."""
+    try:
+        stat = file.stat()
+    except OSError:
+        return []
+    return [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
 
 
 def writable(root: Path) -> Path:

@@ -1,5 +1,6 @@
 """The LightningDataModule: it loads a source, splits it, and serves augmented, normalised batches."""
 
+import math
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,33 +9,39 @@ import lightning as L
 import torch
 from torch import Tensor
 
-from ..checks import ABOVE_ZERO, BELOW_ONE, NOT_NEGATIVE, between, check_arguments, must_be
+from ..checks import ABOVE_ZERO, BELOW_ONE, NOT_NEGATIVE, between, check_arguments, must_be, one_of
 from ..errors import require
-from ..spec import Spec
-from . import augment
+from ..spec import Decoding, Spec
+from . import augment, seen, sources, splitting
 from .batches import Batch, EvalBatches, Place, TrainBatches, TrainOrder
-from .cache import resized
-from .source import Split, describe, digest
-from .sources import SOURCES, folder, locate
+from .pictures.decoder import RESIZES
+from .source import Source, Split
 
 THREE_NUMBERS = must_be("three numbers", lambda values: len(values) == 3)
+RISING_PAIR = must_be("[black, white]", lambda pair: len(pair) == 2 and -math.inf < pair[0] < pair[1] < math.inf)
 
 
 class ImageData(L.LightningDataModule):
     """The images and how they are served.
 
     Args:
-        source: cifar10, demo, or the path of an image folder.
+        source: cifar10, demo, a folder, a table of files and labels, or hf:OWNER/NAME.
         root: The folder for downloads and decoded images.
         batch_size: The total over all devices.
-        image_size: The side of the net's input. By default a pretrained net's own, or 64 for a folder, or 32.
+        image_size: The side of the net's input. By default a pretrained net's own, or the images' up to 64.
         val_fraction: The share of training images held out, if the source has no validation split.
         flip: Whether images may be mirrored. Turn it off for text, digits and the like.
         shift: How many pixels a training crop may reach past the image's edge.
-        min_batches: An epoch goes over a small folder several times, to have this many batches.
+        min_batches: An epoch goes over a small set of your own several times, to have this many batches.
         mean: For normalisation, of pixels from 0 to 1. By default a pretrained net's, or the source's.
         std: As for mean.
-        skip_unreadable: Leave out files that can't be read, instead of stopping.
+        skip_unreadable: Leave out files and rows that can't be read, instead of stopping.
+        resize: How a picture becomes square: squash, pad, or crop to its centre.
+        pixel_range: The values that mean black and white in files of more than 8 bits. By default they are found.
+        class_folder: Which folder names the class, where the layout doesn't settle it: top or leaf.
+        path_column: A table's column of files: a header name, or a number counted from 1.
+        label_column: Its column of labels.
+        images: The folder that a table's file names are in.
         seed: Decides the order of the batches and their augmentation.
     """
 
@@ -53,15 +60,22 @@ class ImageData(L.LightningDataModule):
         mean: Annotated[list[float] | None, THREE_NUMBERS] = None,
         std: Annotated[list[float] | None, THREE_NUMBERS, must_be("above 0", lambda values: min(values) > 0)] = None,
         skip_unreadable: bool = False,
+        resize: Annotated[str, one_of(RESIZES)] = "squash",
+        pixel_range: Annotated[list[float] | None, RISING_PAIR] = None,
+        class_folder: Annotated[str | None, one_of(["top", "leaf"])] = None,
+        path_column: int | str | None = None,
+        label_column: int | str | None = None,
+        images: str | None = None,
         seed: int = 0,
     ) -> None:
         super().__init__()
         self.save_hyperparameters(ignore="seed")
         settings, self.seed = self.hparams, int(seed)
         check_arguments(ImageData, "data", settings)
-        settings.source, settings.root = locate(settings.source), str(Path(root).expanduser().resolve())
-        self.is_folder = settings.source not in SOURCES
-        settings.image_size = settings.image_size or (64 if self.is_folder else 32)
+        settings.source = sources.locate(settings.source)
+        settings.root = str(Path(root).expanduser().resolve())
+        settings.images = images and str(Path(images).expanduser().resolve())
+        self.record: seen.Record | None = None  # of the pictures that the model has trained on
 
     @cached_property
     def spec(self) -> Spec:
@@ -74,35 +88,46 @@ class ImageData(L.LightningDataModule):
         return self.splits
 
     def setup(self, stage: str | None = None) -> None:
-        # A model that came from a checkpoint needs its own classes, size and normalisation.
-        wanted = getattr(self.trainer and self.trainer.lightning_module, "spec", None)
-        if isinstance(wanted, Spec) and wanted != vars(self).get("spec"):
-            self.load(wanted)
+        """Follow the Trainer's model, which may come from a checkpoint with a spec and a record of its own."""
+        model = self.trainer.lightning_module if self.trainer else None
+        if isinstance(spec := getattr(model, "spec", None), Spec):
+            record = getattr(model, "seen", None)
+            if spec != vars(self).get("spec") or not seen.same(record, self.record):
+                self.load(spec, record)
 
-    def load(self, spec: Spec | None = None) -> Spec:
-        """Read the source and settle the spec. A checkpoint's spec, if given, wins."""
-        settings, root = self.hparams, Path(self.hparams.root)
-        # Photos are stored a little larger (256 for 224), which leaves room for random crops.
-        size = spec.stored_size if spec else round(settings.image_size * (8 / 7 if self.is_folder else 1))
-        if self.is_folder:
-            source = folder.load(Path(settings.source), root, size, settings.skip_unreadable)
-        else:
-            source = SOURCES[settings.source](root)
-        self.source, self.fingerprint = source, source.fingerprint()
-        mean, std = tuple(settings.mean or source.mean), tuple(settings.std or source.std)
-        as_given = bool(settings.mean or settings.std)
-        self.spec = spec or Spec(
-            source.trained_classes(), settings.image_size, size, mean, std, settings.flip, as_given
+    def load(self, spec: Spec | None = None, record: seen.Record | None = None) -> Spec:
+        """Read the source, and settle the spec and the splits. A trained model's spec, if given, wins."""
+        source = sources.load(self.hparams, spec)
+        return self.serve(source, spec or self.new_spec(source), record)
+
+    def new_spec(self, source: Source) -> Spec:
+        settings = self.hparams
+        size = settings.image_size or source.image_size
+        decoding = source.decoding or Decoding(size, settings.resize)
+        return Spec(
+            classes=source.trained_classes(),
+            image_size=size,
+            stored_size=decoding.size,
+            mean=settings.mean or source.mean,
+            std=settings.std or source.std,
+            flip=settings.flip,
+            as_given=bool(settings.mean or settings.std),
+            resize=decoding.resize,
+            pixel_range=decoding.pixel_range,
         )
-        self.splits = {name: resized(split, size, root) for name, split in source.matched(self.spec.classes).items()}
-        if "train" in self.splits and "val" not in self.splits and settings.val_fraction:
-            self.splits["train"], self.splits["val"] = self.splits["train"].hold_out(settings.val_fraction)
-        self.splits = {name: self.splits[name] for name in ("train", "val", "test") if self.splits.get(name)}
-        print(f"Data: {settings.source}, {describe(source, self.splits, self.spec.classes, self.is_folder)}")
-        return self.spec
+
+    def serve(self, source: Source, spec: Spec, record: seen.Record | None) -> Spec:
+        settings = self.hparams
+        self.source, self.fingerprint, self.spec, self.record = source, source.fingerprint(), spec, record
+        settings.image_size = spec.image_size
+        self.division = splitting.divide(source, spec, settings, record)
+        self.splits = self.division.splits
+        print(f"Data: {settings.source}, {self.division.describe(spec.classes, by_class=bool(source.decoding))}")
+        return spec
 
     def train_dataloader(self) -> TrainBatches:
-        return TrainBatches(self.splits["train"], self.train_order(len(self.splits["train"])), self.augmented)
+        train = self.split("train")
+        return TrainBatches(train, self.train_order(len(train)), self.augmented)
 
     def val_dataloader(self) -> EvalBatches | list:
         return self.eval_batches("val") if "val" in self.splits else []
@@ -125,7 +150,7 @@ class ImageData(L.LightningDataModule):
         place = Place.of(self.trainer)
         batch_size = max(round(self.hparams.batch_size / place.devices), 1) * place.devices
         require(size >= place.devices, f"{size} training images are too few for {place.devices} devices.")
-        order = TrainOrder(size, batch_size, self.hparams.min_batches if self.is_folder else 0, self.seed, place)
+        order = TrainOrder(size, batch_size, self.hparams.min_batches * self.source.may_repeat, self.seed, place)
         if batch_size != self.hparams.batch_size:
             print(f"Batch size rounded from {self.hparams.batch_size} to {batch_size}, for {place.devices} devices.")
         if order.passes > 1:
@@ -134,30 +159,36 @@ class ImageData(L.LightningDataModule):
 
     def eval_batches(self, name: str) -> EvalBatches:
         """This device's share, with no padding, so each image counts once."""
-        require(name in self.splits, f"{self.hparams.source} has no {name} split.")
         place = Place.of(self.trainer)
-        share = self.splits[name].select(slice(place.rank, None, place.devices))
+        if place.trainer:
+            self.setup()  # a checkpoint may have been loaded since
+        share = self.split(name).select(slice(place.rank, None, place.devices))
         return EvalBatches(share, self.spec.eval_batch_size, self.plain, place.device)
+
+    def split(self, name: str) -> Split:
+        """Or an error that says why there is none."""
+        return self.splits.get(name) or self.division.explain_absence(name)
+
+    def record_training(self) -> seen.Record:
+        """Add the training images to the model's record."""
+        self.record = seen.extended(self.record, self.split("train"), self.splits, self.spec.classes)
+        return self.record
 
     def provenance(self) -> dict[str, Any]:
         """For a checkpoint: what its batches came from."""
         return {"seed": self.seed, "data_fingerprint": self.fingerprint}
-
-    def facts(self, val_batches: float) -> dict[str, Any]:
-        """For summary.json."""
-        val = self.splits.get("val")
-        scored = val and (val.contents(), val_batches)
-        return {
-            "data_fingerprint": self.fingerprint,
-            "validation_fingerprint": digest(ascii(scored).encode()),
-            "skipped_files": self.source.skipped,
-        }
 
     def sample(self) -> Tensor:
         """Training images for data-dependent initialisation: a million pixels, the same on every device."""
         train = self.splits["train"]
         step = max(len(train) * self.spec.image_size**2 // 10**6, 1)
         return self.plain(train.images[train.rows[::step]])
+
+    def head_batches(self) -> EvalBatches:
+        """Training images to fit a new head on: about 2,000 at most, and the same on every device."""
+        train = self.splits["train"]
+        part = train.select(splitting.some_of_each_class(train.labels, 2000))
+        return EvalBatches(part, 2 * self.spec.eval_batch_size, self.plain, Place.of(self.trainer).device)
 
     def class_weights(self) -> Tensor:
         """Weights that make each class count the same, and average 1 over the training images."""

@@ -1,19 +1,20 @@
 """What every data source returns: labelled uint8 images, in splits."""
 
-import hashlib
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import require
-from ..spec import IMAGENET_MEAN, IMAGENET_STD
+from ..errors import require, some
+from ..spec import IMAGENET_MEAN, IMAGENET_STD, Decoding
+from . import cache
+from .pictures.prepare import digest
 
 LAYOUT = """
-Expected one folder for each of two or more classes:
+Expected one folder for each of two or more classes, or a table of files and labels:
     PATH/cats/a.jpg   or   PATH/train/cats/a.jpg   PATH/val/cats/c.jpg   PATH/test/cats/e.jpg
     PATH/dogs/b.jpg        PATH/train/dogs/b.jpg   (val and test are optional)"""
 
@@ -23,41 +24,44 @@ class Split:
     """Some rows of an array that may be in memory, on a GPU or memory-mapped. Splits can share the array."""
 
     images: Tensor  # uint8 [rows, height, width, 3]
-    rows: Tensor
-    labels: Tensor  # one for each of `rows`
-    items: Sequence[str]  # a name for each row of `images`
-    digests: Sequence[str]  # for each row of `images`: equal for identical pictures, whatever their stored size
+    rows: Tensor  # this and the next three have an entry for each of the split's images
+    labels: Tensor
+    items: np.ndarray  # names, such as files' paths
+    digests: np.ndarray  # equal for identical pictures, whatever their stored size
+    looks: np.ndarray | None = None  # for each row of `images`, what its resized copies are known by
 
     @classmethod
     def of(cls, name: str, images: np.ndarray, labels: Sequence[int] | np.ndarray) -> "Split":
         """All the rows of an array in memory."""
         images = np.ascontiguousarray(images)
-        items = [f"{name}/{row}" for row in range(len(images))]
-        digests = [digest(image.data) for image in images]
+        require(
+            images.dtype == np.uint8 and images.shape[3:] == (3,) and len(images) == len(labels),
+            f"A source gives uint8 [images, height, width, 3] and a label for each, not {images.dtype} {images.shape}.",
+        )
+        items = np.array([f"{name}/{row}" for row in range(len(images))], dtype=object)
+        digests = np.array([digest(image.data) for image in images], dtype=object)
         return cls(torch.from_numpy(images), torch.arange(len(images)), torch.tensor(labels).long(), items, digests)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def select(self, which: Tensor | slice) -> "Split":
-        return replace(self, rows=self.rows[which], labels=self.labels[which])
+        at = which.numpy() if isinstance(which, Tensor) else which
+        return replace(self, rows=self.rows[at], labels=self.labels[at], items=self.items[at], digests=self.digests[at])
 
     def contents(self) -> list[tuple[int, str]]:
         """The label and digest of each image."""
-        return list(zip(self.labels.tolist(), (self.digests[row] for row in self.rows.tolist()), strict=True))
+        return list(zip(self.labels.tolist(), self.digests, strict=True))
 
-    def hold_out(self, fraction: float) -> tuple["Split", "Split"]:
-        """(the rest, about `fraction` of each class). It goes by the pictures, so no seed or name changes it."""
-        contents = self.contents()
-        by_class: dict[int, set[str]] = {}
-        for label, picture in contents:
-            by_class.setdefault(label, set()).add(picture)
-        held: set[str] = set()
-        for pictures in by_class.values():
-            count = min(max(round(fraction * len(pictures)), 1), len(pictures) - 1)
-            held.update(sorted(pictures)[:count])
-        mask = torch.tensor([picture in held for _, picture in contents])
-        return self.select(~mask), self.select(mask)
+    def stored_as(self, decoding: Decoding, root: Path) -> "Split":
+        """A split of a source in memory, at another size."""
+        if self.images.shape[1:3] == (decoding.size, decoding.size):
+            return self
+        sources = [self.images[row].numpy() for row in self.rows]
+        with cache.opened(root, decoding) as store:
+            outcomes = store.get(sources, store.contents(sources), None)
+            require(not any(outcome.error for outcome in outcomes), "There was not enough memory to resize the images.")
+            return replace(self, images=store.images(), rows=torch.tensor([outcome.row for outcome in outcomes]))
 
 
 @dataclass
@@ -68,11 +72,10 @@ class Source:
     std: tuple[float, ...] = IMAGENET_STD
     notes: list[str] = field(default_factory=list)  # shown when a command starts
     skipped: list[str] = field(default_factory=list)  # unreadable files that were left out
-
-    def say(self, note: str) -> None:
-        """A note that comes after the source has been described."""
-        self.notes.append(note)
-        print(note)
+    image_size: int = 32  # unless --data.image_size says otherwise
+    decoding: Decoding | None = None  # what its files were decoded by, if it has any
+    may_repeat: bool = False  # whether --data.min_batches applies
+    keep_splits: bool = False  # even where they share pictures: a benchmark's figures must compare with others'
 
     def trained_classes(self) -> tuple[str, ...]:
         require("train" in self.splits, f"There are no training images.{LAYOUT}")
@@ -82,28 +85,13 @@ class Source:
 
     def matched(self, classes: tuple[str, ...]) -> dict[str, Split]:
         """The splits, labelled by each class's place in `classes`. Names decide, never positions."""
-        unknown = ", ".join(name for name in self.classes if name not in classes)
-        require(not unknown, f"Training never saw these classes: {unknown}. It saw: {', '.join(classes)}.")
-        places = torch.tensor([classes.index(name) for name in self.classes])
+        place_of = {name: place for place, name in enumerate(classes)}
+        unknown = [name for name in self.classes if name not in place_of]
+        require(not unknown, f"Training never saw these classes: {some(unknown, 20)}. It saw: {some(classes, 20)}.")
+        places = torch.tensor([place_of[name] for name in self.classes])
         return {name: replace(split, labels=places[split.labels]) for name, split in self.splits.items()}
 
     def fingerprint(self) -> str:
         """Changes when a picture, a label or a split does, and not when files are moved or renamed."""
         contents = {name: split.contents() for name, split in sorted(self.splits.items())}
         return digest(ascii((self.classes, contents)).encode())
-
-
-def describe(source: Source, splits: dict[str, Split], classes: tuple[str, ...], by_class: bool) -> str:
-    sizes = ", ".join(f"{len(split):,} {name}" for name, split in splits.items())
-    lines = [f"{sizes}; {len(classes)} classes", *source.notes]
-    if by_class:
-        counts = [torch.bincount(split.labels, minlength=len(classes)).tolist() for split in splits.values()]
-        rows = [(*splits, "class"), *zip(*counts, classes, strict=True)]
-        lines += ["".join(f"{cell:>7}" for cell in cells) + f"  {name}" for *cells, name in rows]
-        homes = Counter(picture for split in splits.values() for picture in {p for _, p in split.contents()})
-        lines.append(f"Images that occur in more than one split: {sum(count > 1 for count in homes.values())}")
-    return "\n".join(lines)
-
-
-def digest(data: bytes | memoryview) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]

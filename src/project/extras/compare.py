@@ -12,10 +12,12 @@ import yaml
 from ..config.changes import WHERE_AND_HOW
 from ..errors import PROGRAM, require
 from ..files import write_csv
-from ..runs.directory import RUNS, Run, all_runs
+from ..runs.directory import RUNS, Run, all_runs, resolve
+from ..runs.ranking import merit
 
 FIGURES = {  # name: (factor, format) on screen
     "val_acc": (100, "{:.2f}%"),
+    "val_balanced_acc": (100, "{:.2f}%"),
     "val_loss": (1, "{:.4f}"),
     "test_acc": (100, "{:.2f}%"),
     "test_loss": (1, "{:.4f}"),
@@ -49,13 +51,12 @@ def compare(args: list[str]) -> None:
     parser.add_argument("--output", type=Path, metavar="FILE.csv", help="also write one row for each run")
     options = parser.parse_intermixed_args(args)
     require(not options.output or options.output.suffix.lower() == ".csv", "--output must end in .csv.")
-    paths = [Path(word).expanduser() for word in options.runs]
-    paths = [RUNS / path if not path.exists() and (RUNS / path).exists() else path for path in paths]
+    paths = [resolve(word) for word in options.runs]
     entries = read(paths or [path for path in sorted(RUNS.glob("[!.]*")) if path.is_dir()])
     require(entries, f"There are no runs to compare. Start one with: {PROGRAM} fit")
     print(tables(entries))
     if options.output:
-        columns = ["run", *differing(entries), "status", *FIGURES, "data"]
+        columns = ["run", *differing(entries), "status", *figure_names(entries), "data"]
         rows = [{"run": e.name, "status": e.status, "data": e.data} | e.settings | e.figures for e in entries]
         write_csv(options.output.expanduser(), columns, rows)
         print(f"Wrote {options.output}")
@@ -70,7 +71,18 @@ def read(folders: list[Path]) -> list[Entry]:
             entries.append(Entry.read(run))
         except (OSError, ValueError, TypeError, KeyError, yaml.YAMLError) as error:
             print(f"Skipped {run.path}: {str(error).splitlines()[0]}")
-    return sorted(entries, key=lambda e: (e.data, -e.figures.get("val_acc", -1), e.figures.get("val_loss", 0), e.name))
+    balanced = {entry.data for entry in entries if entry.settings.get("model.balance_classes")}
+    entries.sort(key=lambda entry: merit(entry.figures, entry.data in balanced), reverse=True)
+    return sorted(entries, key=lambda entry: entry.data)
+
+
+def is_balanced(entries: list[Entry]) -> bool:
+    """Whether balanced accuracy ranks these runs: it does if any of them was trained for it."""
+    return any(entry.settings.get("model.balance_classes") for entry in entries)
+
+
+def figure_names(entries: list[Entry]) -> list[str]:
+    return [name for name in FIGURES if name != "val_balanced_acc" or is_balanced(entries)]
 
 
 def tables(entries: list[Entry]) -> str:
@@ -80,9 +92,11 @@ def tables(entries: list[Entry]) -> str:
     parts = []
     for group in by_data.values():
         keys, first = differing(group), group[0].settings
-        rows = [[e.name, *(e.settings.get(key) for key in keys), e.status, *cells([e])] for e in group]
+        rows = [
+            [e.name, *(e.settings.get(key) for key in keys), e.status, *cells([e], figure_names(group))] for e in group
+        ]
         heading = f"Data: {first.get('data.source')} ({group[0].data})"
-        parts += [heading + "\n" + table(["run", *keys, "status", *FIGURES], rows), *over_seeds(group)]
+        parts += [heading + "\n" + table(["run", *keys, "status", *figure_names(group)], rows), *over_seeds(group)]
     return "\n\n".join(parts)
 
 
@@ -94,9 +108,16 @@ def over_seeds(entries: list[Entry]) -> list[str]:
             values = repr([entry.settings.get(key) for key in keys])
             by_settings[values].setdefault(entry.settings.get("seed_everything"), entry)
     groups = [list(seeds.values()) for seeds in by_settings.values() if len(seeds) > 1]
-    groups.sort(key=lambda group: -statistics.fmean(entry.figures.get("val_acc", -1) for entry in group))
-    rows = [[len(group), *(group[0].settings.get(key) for key in keys), *cells(group)] for group in groups]
-    return ["Mean ± standard deviation over seeds\n" + table(["seeds", *keys, *FIGURES], rows)] if rows else []
+    groups.sort(key=lambda group: -statistics.fmean(merit(e.figures, is_balanced(entries))[0] for e in group))
+    rows = [
+        [len(group), *(group[0].settings.get(key) for key in keys), *cells(group, figure_names(entries))]
+        for group in groups
+    ]
+    return (
+        ["Mean ± standard deviation over seeds\n" + table(["seeds", *keys, *figure_names(entries)], rows)]
+        if rows
+        else []
+    )
 
 
 def differing(entries: list[Entry]) -> list[str]:
@@ -104,10 +125,11 @@ def differing(entries: list[Entry]) -> list[str]:
     return [key for key in keys if any(e.settings.get(key) != entries[0].settings.get(key) for e in entries)]
 
 
-def cells(entries: list[Entry]) -> list[str | None]:
+def cells(entries: list[Entry], names: list[str]) -> list[str | None]:
     """Each figure of one run, or its mean and deviation over several. None unless every run has it."""
     result: list[str | None] = []
-    for name, (factor, form) in FIGURES.items():
+    for name in names:
+        factor, form = FIGURES[name]
         values = [entry.figures[name] * factor for entry in entries if name in entry.figures]
         if len(values) < len(entries):
             result.append(None)

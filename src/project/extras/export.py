@@ -10,11 +10,17 @@ import numpy as np
 import torch
 
 from ..cli import checkpoint_parser
+from ..data.pictures.decoder import LEAST_SIDE
 from ..errors import import_extra, require
 from ..files import replacing
 from ..predict import Predictor
 
 TOLERANCE = 1e-3
+RULES = {
+    "squash": "Scale the whole picture to a square of stored_size",
+    "pad": "Scale the whole picture to fit a square of stored_size, centred on grey (128)",
+    "crop": "Scale the largest central square to stored_size",
+}
 
 
 def export(args: list[str]) -> None:
@@ -57,7 +63,10 @@ def convert(predictor: Predictor) -> bytes:
         classes=json.dumps(spec.classes),
         image_size=str(spec.image_size),
         stored_size=str(spec.stored_size),
-        resize="Scale the largest central square to stored_size (bicubic), then crop the central image_size.",
+        resize=f"{RULES[spec.resize]} (bicubic), then crop the central image_size.",
+        resize_rule=spec.resize,
+        draft_size=str(max(spec.stored_size, LEAST_SIDE) if spec.format > 1 else 0),
+        pixel_range=json.dumps(spec.pixel_range),
     )
     return program.model_proto.SerializeToString()
 

@@ -1,11 +1,11 @@
 """What a checkpoint gets right and wrong on one split."""
 
 import math
+from collections import Counter
 from typing import Any
 
 import torch
 from torch import Tensor
-from torchmetrics.functional import classification
 from tqdm import tqdm
 
 from ..data.batches import EvalBatches
@@ -14,6 +14,7 @@ from ..metrics import Scores
 from ..predict import Predictor
 
 BINS = 15
+FEW_CLASSES, MOST_IN_MATRIX = 20, 100
 
 
 class Findings:
@@ -22,21 +23,22 @@ class Findings:
         spec, model, count = predictor.spec, predictor.model, len(self.classes)
         batches = EvalBatches(split, spec.eval_batch_size, spec.crop, model.temperature.device)
 
-        def evaluate(tta: bool) -> tuple[Tensor, dict[str, float]]:
-            with torch.inference_mode():
-                parts = [model(spec.normalise(x), tta).cpu() for x, _ in tqdm(batches, disable=None, leave=False)]
-                logits = torch.cat(parts)
-                return logits, {name: value.item() for name, value in Scores(count)(logits, self.labels).items()}
+        def evaluate(tta: bool) -> tuple[Tensor, Tensor, dict[str, float]]:
+            """Batch by batch, because the logits of many classes would not fit in memory."""
+            scores, answers = Scores(count), []
+            for images, labels in tqdm(batches, disable=None, leave=False):
+                logits = model(spec.normalise(images), tta).cpu()
+                scores.update(logits, labels)
+                answers.append((logits / model.temperature.item()).softmax(dim=1).max(dim=1))
+            confidence, guesses = map(torch.cat, zip(*answers, strict=True))
+            return confidence, guesses, {name: value.item() for name, value in scores.compute().items()}
 
-        logits, self.scores = evaluate(model.hparams.tta)
+        self.confidence, self.guesses, self.scores = evaluate(model.hparams.tta)
         if model.hparams.tta:
-            self.scores["plain_acc"] = evaluate(tta=False)[1]["acc"]
-        probabilities = (logits / model.temperature.item()).softmax(dim=1)
-        self.confidence, self.guesses = probabilities.max(dim=1)
-        self.confusion = classification.multiclass_confusion_matrix(self.guesses, self.labels, count)
-        self.calibration_error = classification.multiclass_calibration_error(
-            probabilities, self.labels, count, BINS
-        ).item()
+            self.scores["plain_acc"] = evaluate(tta=False)[2]["acc"]
+        self.pairs = Counter(zip(self.labels.tolist(), self.guesses.tolist(), strict=True))  # (true, predicted)
+        gaps = [abs(stated - right) * images for stated, right, images in self.reliability()]
+        self.calibration_error = sum(gaps) / len(self.labels)
 
     def interval(self) -> tuple[float, float]:
         """Wilson's 95% interval for the accuracy, which holds for few images and near 100% too."""
@@ -45,24 +47,34 @@ class Findings:
         return (accuracy + spread / 2 - half) / (1 + spread), (accuracy + spread / 2 + half) / (1 + spread)
 
     def by_class(self) -> list[tuple[Any, ...]]:
-        """(name, images, precision, recall, F1)."""
-        measures = (
-            classification.multiclass_precision,
-            classification.multiclass_recall,
-            classification.multiclass_f1_score,
+        """(number, name, images, precision, recall, F1). With many classes, the worst come first."""
+        right = self.labels[self.labels == self.guesses]
+        images, guessed, hits = (
+            part.bincount(minlength=len(self.classes)) for part in (self.labels, self.guesses, right)
         )
-        columns = [measure(self.guesses, self.labels, len(self.classes), average=None).tolist() for measure in measures]
-        return list(zip(self.classes, self.confusion.sum(dim=1).tolist(), *columns, strict=True))
+        measures = [(hits / total.clamp(min=0.5)).tolist() for total in (guessed, images, (guessed + images) / 2)]
+        rows = list(zip(range(1, len(images) + 1), self.classes, images.tolist(), *measures, strict=True))
+        return rows if len(rows) <= FEW_CLASSES else sorted(rows, key=lambda row: (not row[2], row[5]))
+
+    def confusion(self) -> tuple[list[str], Tensor, Tensor]:
+        """(classes, [true, predicted] counts, each class's images), for the worst classes if there are too many."""
+        worst = self.by_class()[: len(self.classes) if len(self.classes) <= MOST_IN_MATRIX else FEW_CLASSES * 2]
+        shown = sorted(number - 1 for number, *_ in worst)
+        counts = torch.tensor([[self.pairs[true, guess] for guess in shown] for true in shown])
+        return (
+            [self.classes[label] for label in shown],
+            counts,
+            self.labels.bincount(minlength=len(self.classes))[shown],
+        )
 
     def confused_pairs(self, most: int = 10) -> list[tuple[str, str, int]]:
         """(true, predicted, images)."""
-        errors = self.confusion.clone().fill_diagonal_(0)
-        pairs = [(self.classes[i], self.classes[j], int(errors[i, j])) for i, j in errors.nonzero().tolist()]
-        return sorted(pairs, key=lambda pair: -pair[2])[:most]
+        errors = sorted((-count, true, guess) for (true, guess), count in self.pairs.items() if true != guess)
+        return [(self.classes[true], self.classes[guess], -count) for count, true, guess in errors[:most]]
 
     def row(self, index: int) -> dict[str, Any]:
         return {
-            "item": self.split.items[int(self.split.rows[index])],
+            "item": self.split.items[index],
             "true": self.classes[self.labels[index]],
             "label": self.classes[self.guesses[index]],
             "probability": self.confidence[index].item(),

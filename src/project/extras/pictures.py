@@ -37,11 +37,12 @@ class Names:
 
 
 def confusion(findings: Findings, names: Names) -> Figure:
-    counts, labels = findings.confusion, [names[name] for name in findings.classes]
+    classes, counts, images = findings.confusion()
+    labels, part = [names[name] for name in classes], "" if len(classes) == len(findings.classes) else ", worst classes"
     side = min(4.5 + 0.16 * len(labels), 24)
     figure = Figure(figsize=(side + 0.8, side), dpi=110, layout="constrained")
     axes = figure.subplots()
-    shares = counts / counts.sum(dim=1, keepdim=True).clamp(min=1)
+    shares = counts / images[:, None].clamp(min=1)
     image = axes.imshow(shares.numpy(), cmap="Blues", vmin=0, vmax=1)
     figure.colorbar(image, shrink=0.6, format=PercentFormatter(1), label="Share of the true class")
     style: dict[str, Any] = names.style | {"fontsize": min(9, 1000 / len(labels))}
@@ -55,8 +56,8 @@ def confusion(findings: Findings, names: Names) -> Figure:
         **style,
     )
     axes.set_yticks(range(len(labels)), labels, **style)
-    axes.set(title="Confusion matrix", xlabel="Predicted", ylabel="True")
-    for row, column in counts.nonzero().tolist() if len(labels) <= 100 else []:
+    axes.set(title=f"Confusion matrix{part}", xlabel="Predicted", ylabel="True")
+    for row, column in counts.nonzero().tolist():
         colour = "white" if shares[row, column] > 0.5 else "black"
         axes.text(
             column,

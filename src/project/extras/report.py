@@ -3,6 +3,7 @@
 import argparse
 import base64
 import io
+import re
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,10 @@ def examine(run: Run, split: str, moved: dict[str, str]) -> dict[str, Any]:
     data, split = data_to_score(predictor.saved, split, settings)
     findings = Findings(predictor, data.splits[split])
     names, mistakes = pictures.Names(findings.classes), findings.mistakes()
-    rows = map(findings.row, findings.split.rows.argsort().tolist())
+    rows = map(
+        findings.row,
+        sorted(range(len(findings.split)), key=lambda index: in_natural_order(findings.split.items[index])),
+    )
     write_csv(folder / "predictions.csv", ["item", "true", "label", "probability"], rows)
     plots.save(pictures.mistakes(mistakes, names), folder / "mistakes.png")
     for mistake in mistakes:
@@ -74,12 +78,16 @@ def examine(run: Run, split: str, moved: dict[str, str]) -> dict[str, Any]:
         "split": "test" if split == "test" else "validation",
         "checkpoint": predictor.saved.path.name,
         "epoch": predictor.saved.contents["epoch"] + 1,
-        "notes": data.source.notes,
+        "notes": data.division.notes,
         "findings": findings,
         "mistakes": mistakes,
         "confusion": embed(pictures.confusion(findings, names), folder / "confusion.png"),
         "reliability": embed(pictures.reliability(findings), None),
     }
+
+
+def in_natural_order(name: str) -> list[Any]:
+    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def embed(figure: Any, path: Path | None) -> str:

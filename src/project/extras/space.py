@@ -47,6 +47,15 @@ class Space:
         require(trials, f"A space with a range needs a number of trials.{EXAMPLE}")
         return cls(options, trials)
 
+    def make_absolute(self, usual: dict[str, Any]) -> None:
+        """A `relative` range is in multiples of the value that the recipe has."""
+        for key, values in self.options.items():
+            if isinstance(values, dict) and values.pop("relative", False):
+                base = usual.get(key)
+                require(type(base) in (int, float) and base, f"{key} is {base} here, so a relative range can't work.")
+                for end in ("low", "high"):
+                    values[end] = round(values[end] * base) if type(base) is int else float(f"{values[end] * base:.6g}")
+
     def extremes(self) -> list[dict[str, Any]]:
         """A few settings that between them hold every listed value and both ends of every range."""
         ends = {key: v if isinstance(v, list) else [v["low"], v["high"]] for key, v in self.options.items()}
@@ -90,7 +99,7 @@ def check(key: str, values: Any) -> None:
     if isinstance(values, list):
         require(values, f"{key} lists no values.")
         return
-    is_range = isinstance(values, dict) and values.keys() - {"log"} == {"low", "high"}
+    is_range = isinstance(values, dict) and values.keys() - {"log", "relative"} == {"low", "high"}
     require(is_range, f"{key} must be a list of values, or have a low and a high.{EXAMPLE}")
     low, high, log = values["low"], values["high"], values.get("log", False)
     numbers = all(type(end) in (int, float) and math.isfinite(end) for end in (low, high))
@@ -99,4 +108,5 @@ def check(key: str, values: Any) -> None:
         f"{key}: low and high must be numbers, and low the smaller, not {low} and {high}.",
     )
     require(isinstance(log, bool), f"{key}: log must be true or false, not {log!r}.")
+    require(isinstance(values.get("relative", False), bool), f"{key}: relative must be true or false.")
     require(low > 0 or not log, f"{key}: with log, low must be above 0, not {low}.")

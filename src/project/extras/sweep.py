@@ -4,16 +4,23 @@ import argparse
 import contextlib
 import io
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .. import checkpoint, format1, optim
+from ..checkpoint import Saved
 from ..config import plan as planning
+from ..config import recipes
 from ..config.keywords import as_flags
 from ..errors import PROGRAM, Diverged, require, shell_line
+from ..logs import console
 from ..runs import process
-from ..runs.directory import claim, exclusive, named
+from ..runs.directory import Run, claim, exclusive, flatten, named
+from ..runs.ranking import deciding_figure, merit, no_better_than_guessing
 from ..runs.trainer import build_trainer
-from ..train import fit, load_data
+from ..train import fit, load_data, train
 from . import compare
 from .space import Space, optuna
 
@@ -29,63 +36,115 @@ def sweep(args: list[str]) -> None:
         epilog="Any option of fit may follow, and applies to every trial.",
         allow_abbrev=False,
     )
-    parser.add_argument("spec", type=Path, metavar="SPEC.yaml", help="see configs/sweeps/lr.yaml")
+    parser.add_argument("spec", type=Path, metavar="SPEC.yaml", help="see configs/sweeps/")
     parser.add_argument("--name", help="the sweep's folder in lightning_logs/; repeat it to go on after a stop")
     options, common = parser.parse_known_args(args)
     space = Space.read(options.spec.expanduser())
-    root, ranks = rehearse(space, common), list(space.options) != ["seed_everything"]
+    root, balanced = rehearse(space, common)
     folder = open_folder(root, options.name)
-    name = folder.relative_to(root).as_posix()
+    trials = Trials(folder, folder.relative_to(root).as_posix(), common)
     with exclusive(folder):
         study = open_study(folder, {"space": space.options, "options": common})
         try:
-            while (number := len(study.trials)) < space.trials:
-                params = space.propose(study.trials)
-                chosen = as_flags(space.values(params))
-                print(f"\nTrial {number} (of 0 to {space.trials - 1}): {shell_line(*chosen)}")
-                result = train([*common, *chosen, *(NO_TEST if ranks else [])], f"{name}/trial_{number}")
-                study.add_trial(
-                    optuna.trial.create_trial(
-                        params=params,
-                        distributions=space.distributions(),
-                        value=result.get("val_acc", 0.0),  # 0 steers the search away from what diverged
-                        user_attrs={key: result.get(key) for key in ("status", "val_loss")},
-                    )
-                )
-            winner = pick_winner(study.trials) if ranks else None
-            if winner:
-                print(f"\nThe winner is trial {winner.number}.")
-                scoring = [
-                    "--trainer.limit_test_batches",
-                    "1.0",
-                    *common,
-                    *as_flags(space.values(winner.params)),
-                ]
-                train(scoring, f"{name}/trial_{winner.number}")
+            winner = search(study, space, trials, balanced)
         except (SystemExit, KeyboardInterrupt):
-            print(f"To go on with the sweep: {PROGRAM} {shell_line('sweep', options.spec, '--name', name, *common)}")
+            line = shell_line("sweep", options.spec, "--name", trials.name, *common)
+            console.say(f"To go on with the sweep: {PROGRAM} {line}")
             raise
     print(f"\n{compare.tables(compare.read([folder]))}")
     if winner:
+        if warning := no_better_than_guessing(trials.run(winner.number).summary(), balanced):
+            print(f"\nEven the winner has learnt nothing. {warning}")
         line = shell_line("fit", *common, *as_flags(space.values(winner.params)))
         print(f"\nTo train the best settings: {PROGRAM} {line}")
 
 
-def rehearse(space: Space, common: list[str]) -> Path:
-    """Build, without training, runs that cover every value, so a bad one is refused now. Returns their root."""
+def search(study: Any, space: Space, trials: "Trials", balanced: bool) -> Any:
+    """Run the trials that are still to do. Returns the winner, unless only the seed varies."""
+    ranks = list(space.options) != ["seed_everything"]
+    while (number := len(study.trials)) < space.trials:
+        params = space.propose(study.trials)
+        print(f"\nTrial {number} (of 0 to {space.trials - 1}): {shell_line(*as_flags(space.values(params)))}")
+        result = trials.train(number, space.values(params), after=NO_TEST if ranks else [])
+        trial = optuna.trial.create_trial(
+            params=params,
+            distributions=space.distributions(),
+            value=result.get(deciding_figure(balanced), 0.0),  # 0 steers the search away from what diverged
+            user_attrs={"status": result["status"]},
+        )
+        study.add_trial(trial)
+    if not ranks:
+        return None
+    finished = [trial for trial in study.trials if trial.user_attrs["status"] == "finished"]
+    if not finished:
+        raise Diverged("Every trial diverged. Try lower learning rates.")
+    winner = max(finished, key=lambda trial: merit(trials.run(trial.number).summary(), balanced))
+    print(f"\nThe winner is trial {winner.number}.")
+    trials.train(winner.number, space.values(winner.params), before=["--trainer.limit_test_batches", "1.0"])
+    trials.run(winner.number).mark_as_newest()  # so that it is what `best` means
+    return winner
+
+
+@dataclass
+class Trials:
+    folder: Path
+    name: str
+    common: list[str]  # options of fit
+
+    def run(self, number: int) -> Run:
+        return Run(self.folder / f"trial_{number}")
+
+    def train(
+        self, number: int, values: dict[str, Any], before: Sequence[str] = (), after: Sequence[str] = ()
+    ) -> dict[str, Any]:
+        """Start or resume one trial, and return its summary."""
+        name, common = f"{self.name}/trial_{number}", self.common
+        if self.run(number).config.exists():  # it has its own settings, whatever has become of the recipe
+            common = recipes.split(common)[1]
+        flags = [*before, *common, *as_flags(values), *after]
+        try:
+            if not self.run(number).checkpoint("last").exists() and (first := self.first_of_format_1()):
+                return train_like(first, [*flags, "--name", name, "--ckpt_path", "last"], values).summary()
+            return fit(name=name, ckpt_path="last", flags=flags).summary()
+        except Diverged as error:
+            print(error)
+            return {"status": "diverged"}
+
+    def first_of_format_1(self) -> Saved | None:
+        paths = sorted(self.folder.glob("trial_*/checkpoints/last.ckpt"))
+        saved = checkpoint.read(paths[0]) if paths else None
+        return saved if saved and saved.spec.format == 1 else None
+
+
+def train_like(first: Saved, flags: list[str], values: dict[str, Any]) -> Run:
+    """A new trial in a sweep of format 1. It can be ranked only on the same recipe and the same validation images."""
+    config, unset = first.path.parents[1] / "config.yaml", format1.settings_of_later_trial(first.model, values)
+    with process.borrowed():
+        plan = planning.for_fit(["--config", str(config), *as_flags(unset), *recipes.split(flags)[1]])
+        plan.spec = format1.spec_of_later_trial(first.spec, plan.config.data)
+        return train(plan, {})
+
+
+def rehearse(space: Space, common: list[str]) -> tuple[Path, bool]:
+    """Plan runs that cover every value, so a bad one is refused now. Returns (their root, whether any is balanced)."""
     moving = re.search(r"--weights[ =](best|last)( |$)", " ".join(common))
     require(not moving, "In a sweep, give --weights a run folder or a file: each trial becomes the newest run.")
-    for values in space.extremes():
-        with process.borrowed(), contextlib.redirect_stdout(io.StringIO()):
+    balanced = False
+    with process.borrowed(), contextlib.redirect_stdout(io.StringIO()):
+        config = planning.for_fit(common).config
+        usual = optim.usual_settings(config.model, recipes.starts_trained(config))
+        space.make_absolute(dict(config.items()) | flatten({"model": usual}))
+        for values in space.extremes():
             plan = planning.for_fit([*common, *as_flags(values)])
             require(not plan.run and not plan.saved, "A sweep can't take --ckpt_path. Try --weights.")
             trainer, splits = build_trainer(plan.trainer_arguments()), load_data(plan).splits
-        space.learn_types(plan.config)
-        require(trainer.world_size == 1, "A sweep runs each trial on one device.")
-        require(not plan.config.trainer.fast_dev_run, "A sweep can't take --trainer.fast_dev_run, which keeps no run.")
-        ranked = ("val" in splits and trainer.limit_val_batches) or list(values) == ["seed_everything"]
-        require(ranked, "Trials are ranked on validation, and these have none. Add --data.val_fraction 0.1.")
-    return plan.root
+            space.learn_types(plan.config)
+            require(trainer.world_size == 1, "A sweep runs each trial on one device.")
+            require(not plan.config.trainer.fast_dev_run, "A sweep can't take --trainer.fast_dev_run: it keeps no run.")
+            ranked = ("val" in splits and trainer.limit_val_batches) or list(values) == ["seed_everything"]
+            require(ranked, "Trials are ranked on validation, and these have none. Add --data.val_fraction 0.1.")
+            balanced |= plan.config.model.balance_classes
+    return plan.root, balanced
 
 
 def open_folder(root: Path, name: str | None) -> Path:
@@ -104,20 +163,3 @@ def open_study(folder: Path, definition: dict[str, Any]) -> Any:
     require(before == definition, f"{folder} was started with {before}, not {definition}. Choose another --name.")
     study.set_user_attr("definition", definition)
     return study
-
-
-def train(args: list[str], name: str) -> dict[str, Any]:
-    """Start or resume one trial, and return its summary."""
-    try:
-        run = fit(name=name, ckpt_path="last", flags=args)
-    except Diverged as error:
-        print(error)
-        return {"status": "diverged"}
-    return run.summary()
-
-
-def pick_winner(trials: list[Any]) -> Any:
-    finished = [trial for trial in trials if trial.user_attrs["status"] == "finished"]
-    if not finished:
-        raise Diverged("Every trial diverged. Try lower learning rates.")
-    return max(finished, key=lambda trial: (trial.value, -(trial.user_attrs["val_loss"] or 0)))

@@ -9,8 +9,6 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 from torch.utils.tensorboard import SummaryWriter
 
-EVENTS = "**/events.out.tfevents.*"
-
 
 class Board(TensorBoardLogger):
     """Curves by step go in the run's folder. Curves by epoch go in train/ and val/, to share a chart."""
@@ -56,14 +54,18 @@ class Board(TensorBoardLogger):
         """How long each event file is now, to be stored in a checkpoint."""
         for writer in (self.experiment, *self.curves.values()):
             writer.flush()
-        return {path.relative_to(self.folder).as_posix(): path.stat().st_size for path in self.folder.glob(EVENTS)}
+        return {path.relative_to(self.folder).as_posix(): path.stat().st_size for path in event_files(self.folder)}
+
+
+def event_files(folder: Path) -> list[Path]:
+    """A run's own. Another run may lie inside its folder."""
+    curves = [folder / split for split in ("train", "val") if not (folder / split / "config.yaml").exists()]
+    return [path for place in (folder, *curves) for path in place.glob("events.out.tfevents.*")]
 
 
 def rewind(folder: Path, sizes: dict[str, int]) -> None:
-    """Cut the event files back to where a checkpoint left them."""
-    for path in folder.glob(EVENTS):
-        size = sizes.get(path.relative_to(folder).as_posix())
-        if size is None:
-            path.unlink()
-        elif path.stat().st_size > size:
+    """Cut the event files back to where a checkpoint left them. Deleting one would freeze an open TensorBoard."""
+    for path in event_files(folder):
+        size = sizes.get(path.relative_to(folder).as_posix(), 0)
+        if path.stat().st_size > size:
             os.truncate(path, size)

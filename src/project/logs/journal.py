@@ -19,9 +19,10 @@ COLUMNS = ["epoch", "train_loss", "train_acc", "val_loss", "val_acc", "lr", "sec
 class Journal(Checkpoint):
     """It is a Checkpoint only so that Lightning calls it after the module has logged an epoch's figures."""
 
-    def __init__(self, folder: Path, board: Board | None, state: dict[str, Any]) -> None:
+    def __init__(self, folder: Path, board: Board | None, state: dict[str, Any], balanced: bool) -> None:
         """`state` is what a checkpoint holds under "journal", and empty for a new run."""
         self.folder, self.board = folder, board
+        self.columns = [*COLUMNS, "val_balanced_acc"] if balanced else COLUMNS
         self.history: list[dict[str, float]] = list(state.get("history", []))
         self.validation: dict[str, float] = state.get("validation", {})  # this epoch's latest
         self.seconds, self.lr = state.get("seconds", 0.0), 0.0
@@ -84,7 +85,7 @@ class Journal(Checkpoint):
             self.write_csv()
 
     def write_csv(self) -> None:
-        write_csv(self.folder / "metrics.csv", COLUMNS, self.history)
+        write_csv(self.folder / "metrics.csv", self.columns, self.history)
 
     def on_save_checkpoint(self, trainer: L.Trainer, model: L.LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint["journal"] = {

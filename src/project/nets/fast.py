@@ -53,9 +53,10 @@ class PooledResidual(Residual):
 
 
 class Head(nn.Linear):
+    GAIN = 1 / 8  # small logits let the head take steps as large as the biases' without overshooting
+
     def forward(self, x: Tensor) -> Tensor:
-        # Small logits let the head take steps as large as the biases' without overshooting.
-        return super().forward(x) / 8
+        return super().forward(x) * self.GAIN
 
 
 class Whiten(nn.Module):

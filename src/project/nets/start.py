@@ -1,49 +1,56 @@
-"""How a net starts: from trained weights or from a look at the data, and with which layers frozen."""
+"""How a net starts: from trained weights, or from a look at the data."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
+from ..errors import some
+from .head import ClassLayer
 
-def adopt(net: nn.Module, weights: dict[str, Tensor], head: nn.Module, keep_head: bool) -> list[str]:
-    """Take the trained weights that fit. Returns a line for each kind of layer that doesn't."""
-    own = net.state_dict()
-    if not keep_head:  # a new head starts at zero, so its first gradients can't harm the rest
-        new = set(head.parameters())
-        weights = weights | {key: torch.zeros_like(value) for key, value in net.named_parameters() if value in new}
+
+def adopt(
+    net: nn.Module,
+    layers: list[ClassLayer],
+    classes: Sequence[str],
+    weights: dict[str, Tensor],
+    their_classes: Sequence[str],
+) -> Tensor:
+    """Take the trained weights that fit, and name the rest. Returns a mask of the classes that are new to the head.
+
+    The class layers' rows go by the classes' names. A new row is zero, so its first gradients can't harm the rest.
+    """
+    own, weights = net.state_dict(), dict(weights)
+    place_of = {name: place for place, name in enumerate(their_classes)}
+    places = torch.tensor([place_of.get(name, -1) for name in classes])
+    by_class = {parameter for layer in layers for parameter in layer.parameters()}
+    keys = [key for key, parameter in net.named_parameters() if parameter in by_class]
+    if not all(key in weights and weights[key].shape[1:] == own[key].shape[1:] for key in keys):
+        places[:] = -1  # the head has other inputs now
+        weights = {key: value for key, value in weights.items() if key not in keys}
+    is_new, unusable = places < 0, own.keys() - weights.keys()
+    for key in keys:
+        rows = torch.zeros_like(own[key])
+        rows[~is_new] = weights.get(key, rows)[places[~is_new]]
+        weights[key] = rows
     fitting = {key: value for key, value in weights.items() if key in own and own[key].shape == value.shape}
     net.load_state_dict(fitting, strict=False)
-    misfits = {
-        "These layers are new or have another shape, so they start untrained": own.keys() - fitting.keys(),
-        "These layers of the weights are no longer in the net": weights.keys() - own.keys(),
+    changes = {
+        "Layers that are new or have another shape, and start untrained": _layers(
+            unusable | own.keys() - fitting.keys()
+        ),
+        "Layers that are no longer in the net": _layers(weights.keys() - own.keys()),
+        "Classes added": [name for name in classes if name not in place_of] if their_classes else [],
+        "Classes dropped": sorted(place_of.keys() - set(classes)),
     }
-    return [f"{title}: {', '.join(_layers(keys))}" for title, keys in misfits.items() if keys]
+    for title, names in changes.items():
+        if names:
+            print(f"{title}: {some(names, 40)}")
+    return is_new
 
 
 def _layers(keys: set[str]) -> list[str]:
     return sorted({key.rpartition(".")[0] or key for key in keys})
-
-
-def class_layers(head: nn.Module) -> list[nn.Linear | nn.Conv2d]:
-    """The layers of a head that have a row for each class: the last one, or in a distilled net one for each branch."""
-    branches = [part for part in head.modules() if part is head or hasattr(part, "head_dist")][-1].children()
-    layers = [[layer for layer in branch.modules() if isinstance(layer, nn.Linear | nn.Conv2d)] for branch in branches]
-    return [found[-1] for found in layers if found]
-
-
-@contextmanager
-def recording(layer: nn.Module) -> Iterator[list[Tensor]]:
-    """What a class layer is given at each call, as [batch, features]."""
-    seen: list[Tensor] = []
-
-    def record(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        x = inputs[0].movedim(1, -1) if isinstance(layer, nn.Conv2d) else inputs[0]
-        seen.append(x if x.ndim == 2 else x.flatten(1, -2).mean(dim=1))  # a few nets pool after their last layer
-
-    with layer.register_forward_pre_hook(record):
-        yield seen
 
 
 def initialise(net: nn.Module, sample: Callable[[], Tensor]) -> None:

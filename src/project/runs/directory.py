@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from ..errors import PROGRAM, InputError, require
 from ..files import write_text
 
 RUNS = Path("lightning_logs")
+OWN_FOLDERS = ("checkpoints", "report", "train", "val")  # in a run
 
 
 @dataclass(frozen=True)
@@ -75,12 +77,29 @@ class Run:
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_text(self.path / "summary.json", json.dumps(summary, indent=2) + "\n")
 
+    def mark_as_newest(self) -> None:
+        """In a file's contents, because copying and cloning change files' times."""
+        write_text(self.path / "started.txt", f"{datetime.now(UTC).isoformat()}\n")
+
+    def started(self) -> float:
+        """When it was last started, resumed, or chosen as a sweep's winner."""
+        with suppress(OSError, ValueError):
+            return datetime.fromisoformat((self.path / "started.txt").read_text().strip()).timestamp()
+        # Format 1 has no such file, but TensorBoard's files have the time in their names.
+        times = [path.name.split(".")[3] for path in self.path.glob("events.out.tfevents.*.*")]
+        return max(map(float, filter(str.isdecimal, times)), default=self.config.stat().st_mtime)
+
     def status(self) -> str:
         status = self.summary().get("status", "running")
         if status == "running":  # a killed process can't say that it stopped, but its lock is free
             with suppress(InputError, OSError), exclusive(self.path, wait=0):
                 return "killed"
         return status
+
+
+def is_output(folder: Path) -> bool:
+    """Whether a folder is a run, wherever it has been moved. Its plots are not data."""
+    return (folder / "summary.json").exists() and (folder / "config.yaml").exists()
 
 
 @contextmanager
@@ -110,6 +129,9 @@ def claim(root: Path, name: str | None, prefix: str = "version") -> Run:
     """A folder that didn't exist. Of two processes, mkdir lets only one have it."""
     if name is not None:
         run = named(root, name)
+        for folder in (run.path, *run.path.parents):
+            is_taken = folder.name in OWN_FOLDERS and Run(folder.parent).config.exists() and root in folder.parents
+            require(not is_taken, f"{folder} belongs to the run {folder.parent}. Choose another --name.")
         try:
             run.path.mkdir(parents=True)
         except FileExistsError:
@@ -125,23 +147,35 @@ def claim(root: Path, name: str | None, prefix: str = "version") -> Run:
 
 
 def all_runs(root: Path) -> list[Run]:
-    """Oldest first. A sweep keeps its runs one level down."""
-    configs = sorted(root.glob("**/config.yaml"), key=lambda path: (path.stat().st_mtime_ns, path))
-    return [Run(config.parent) for config in configs]
+    """A sweep keeps its runs one level down."""
+    return [Run(config.parent) for config in sorted(root.glob("**/config.yaml"))]
 
 
-def find_run(ref: str, name: str | None = None, root: Path = RUNS) -> Run:
+def resolve(word: str, root: Path = RUNS) -> Path:
+    """A path, or a name under `root`. A run is often named after its data, and then the word is both."""
+    path = Path(word).expanduser()
+    is_name = (root / path).exists() and not Run(path).config.exists() and path.parts and ".." not in path.parts
+    return root / path if is_name else path
+
+
+def newest(root: Path, any_kind: bool) -> Run:
+    """Unless `any_kind`, a debug run or one with no checkpoint is taken only if there is no other."""
+    runs = sorted(all_runs(root), key=Run.started, reverse=True)
+    require(runs, f"There is no run in {root} yet. Start one with: {PROGRAM} fit")
+    with_weights = (
+        [] if any_kind else [run for run in runs if any(run.checkpoint(n).exists() for n in ("best", "last"))]
+    )
+    real = (run for run in with_weights if not run.settings().get("trainer.overfit_batches"))
+    return next(real, [*with_weights, *runs][0])
+
+
+def find_run(ref: str, name: str | None = None, root: Path = RUNS, any_kind: bool = False) -> Run:
     """A run folder or its name; for "last" and "best", the named run or else the newest."""
     if ref not in ("last", "best"):
-        path = Path(ref).expanduser()
-        run = Run(path if path.exists() or not (root / path).exists() else root / path)
+        run = Run(resolve(ref, root))
         require(run.path.exists(), f"There is no checkpoint or run at {ref}.")
-    elif name is not None:
-        run = named(root, name)
     else:
-        runs = all_runs(root)
-        require(runs, f"There is no run in {root} yet. Start one with: {PROGRAM} fit")
-        run = runs[-1]
+        run = newest(root, any_kind) if name is None else named(root, name)
     require(run.config.exists(), f"{run.path} is not a run: it has no config.yaml.")
     return run
 

@@ -21,12 +21,34 @@ def batches_done(trainer: L.Trainer) -> int:
     return trainer.fit_loop.epoch_loop.batch_progress.current.completed
 
 
+def within_epoch(trainer: L.Trainer) -> bool:
+    """At a batch's end: whether the epoch has more batches, and no gradient is pending."""
+    loop = trainer.fit_loop.epoch_loop
+    return not (loop._should_accumulate() or loop._is_training_done)
+
+
 def between_steps(trainer: L.Trainer) -> bool:
     """At a batch's end: whether Lightning could resume from here, with no gradient or validation pending."""
     loop = trainer.fit_loop.epoch_loop
     assert trainer.fit_loop._data_fetcher is not None
     validates = loop._should_check_val_fx(trainer.fit_loop._data_fetcher)
-    return not (loop._should_accumulate() or loop._is_training_done or trainer.should_stop or validates)
+    return within_epoch(trainer) and not (trainer.should_stop or validates)
+
+
+def may_stop_early(trainer: L.Trainer) -> bool:
+    """Whether min_epochs and min_steps are met."""
+    return trainer.fit_loop._can_stop_early
+
+
+def validate_now(trainer: L.Trainer) -> None:
+    """At an epoch's end, as Lightning would have after its last batch."""
+    connector = trainer._logger_connector
+    trainer.callback_metrics  # noqa: B018  # reading them fixes the training epoch's figures
+    position = connector._first_loop_iter
+    trainer.validating = True
+    trainer.fit_loop.epoch_loop.val_loop.run()
+    trainer.training = True
+    connector._first_loop_iter = position
 
 
 def pending_logs(trainer: L.Trainer, epoch_end: bool) -> dict[str, Any]:

@@ -33,6 +33,7 @@ def open_run(start: Start, held: ExitStack) -> tuple[Run, Saved | None]:
         is_best = (contents["resume"]["best"] or {}).get("step") == contents["global_step"]
         for which in ["best", "last"] if is_best else ["last"]:
             checkpoint.write(contents, run.checkpoint(which))
+    run.mark_as_newest()
     run.write_settings(start.settings, start.remarks)
     # Read again under the lock: the process before us may have saved since we looked.
     saved = checkpoint.read(run.checkpoint("last")) if run.checkpoint("last").exists() else None
@@ -44,6 +45,6 @@ def new_folder(start: Start) -> Run:
     if start.name and start.may_exist:
         # A job killed between making its folder and writing config.yaml may take that folder again.
         run = named(start.root, start.name)
-        if run.path.is_dir() and not any(run.path.glob("[!.]*")):
+        if run.path.is_dir() and not any(path.name != "started.txt" for path in run.path.glob("[!.]*")):
             return run
     return claim(start.root, start.name)

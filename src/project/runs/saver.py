@@ -12,6 +12,8 @@ from ..errors import Stopped
 from ..logs.journal import Journal
 from . import hardware, internals
 from .directory import Run
+from .ending import limit_reached
+from .ranking import merit
 from .signals import StopRequest, handling
 
 SAVE_EVERY_SECONDS = 60.0
@@ -22,9 +24,13 @@ class Saver(Checkpoint):
     """As a Checkpoint, it runs after the module and the other callbacks."""
 
     def __init__(
-        self, run: Run, journal: Journal, best: Best, enabled: bool, after_save: Callable[[Best], None]
+        self, run: Run, journal: Journal, best: Best, settings: dict[str, Any], after_save: Callable[[Best], None]
     ) -> None:
-        self.run, self.journal, self.best, self.enabled, self.after_save = run, journal, best, enabled, after_save
+        self.run, self.journal, self.best, self.after_save = run, journal, best, after_save
+        self.enabled = settings["trainer.enable_checkpointing"] is not False
+        self.balanced = settings["model.balance_classes"]
+        self.has_saved = False
+        self.is_paused = False  # by max_time, in mid-epoch
         self.stop, self.handlers = StopRequest(), ExitStack()
         self.saved_at = time.monotonic()
         self.validated_at = -1
@@ -44,11 +50,15 @@ class Saver(Checkpoint):
                 self.save(trainer, ["last"], epoch_end=False)
             if signal:
                 raise Stopped(signal)
+        elif trainer.should_stop and internals.within_epoch(trainer) and limit_reached(trainer) == "max_time":
+            # Lightning is about to end the epoch early. With more time, the run should go on from this batch.
+            self.save(trainer, ["last"], epoch_end=False)
+            self.is_paused = True
 
     def on_validation_end(self, trainer: L.Trainer, model: L.LightningModule) -> None:
         if trainer.sanity_checking:
             return
-        if trainer.is_last_batch:
+        if trainer.is_last_batch or limit_reached(trainer):
             self.validated_at = trainer.global_step
         elif self.improves(self.journal.validation):  # in mid-epoch, by val_check_interval
             self.best = {"step": trainer.global_step, "epoch": trainer.current_epoch + 1, **self.journal.validation}
@@ -61,7 +71,7 @@ class Saver(Checkpoint):
         if is_best:
             self.best = {"step": trainer.global_step, **row}
         # best.ckpt first: after a kill between the two, the resumed run writes it again.
-        self.save(trainer, ["best", "last"] if is_best else ["last"], epoch_end=True)
+        self.save(trainer, ["best"] * is_best + ["last"] * (not self.is_paused), epoch_end=True)
         self.stop_if_asked(trainer)
 
     def on_train_end(self, trainer: L.Trainer, model: L.LightningModule) -> None:
@@ -75,7 +85,7 @@ class Saver(Checkpoint):
         checkpoint.setdefault("resume", {})["best"] = self.best
 
     def improves(self, metrics: dict[str, float]) -> bool:
-        return metrics["val_acc"] > (self.best or {}).get("val_acc", -1)
+        return merit(metrics, self.balanced) > merit(self.best or {}, self.balanced)
 
     def stop_if_asked(self, trainer: L.Trainer) -> None:
         if signal := hardware.largest_on_any_device(trainer, [self.stop.number])[0]:
@@ -86,6 +96,7 @@ class Saver(Checkpoint):
             self.journal.board.log_metrics(internals.pending_logs(trainer, epoch_end), trainer.global_step - 1)
         for name in names if self.enabled else []:
             trainer.save_checkpoint(self.run.checkpoint(name), weights_only=False)
+        self.has_saved = True
         self.after_save(self.best)
         if "last" in names:
             self.saved_at = time.monotonic()

@@ -10,6 +10,7 @@ from lightning.pytorch.utilities import move_data_to_device
 from torchmetrics import Metric
 
 from . import hardware
+from .ending import limit_reached
 
 
 class ResumeState(L.Callback):
@@ -30,7 +31,7 @@ class ResumeState(L.Callback):
         checkpoint.setdefault("resume", {}).update(
             metric_states=states,  # one for each device
             callback_metrics=dict(trainer.callback_metrics),
-            stopped_early_of=trainer.max_epochs if trainer.should_stop else None,
+            stopped_early_of=trainer.max_epochs if limit_reached(trainer) == "callback" else None,
             hardware=self.set_up(trainer),
         )
 

@@ -1,15 +1,17 @@
 """A stock Trainer, with the precision that suits the hardware and checkpoints that a kill can't damage."""
 
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import lightning as L
-from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ProgressBar
 
 from ..checkpoint import SafeCheckpointIO
-from ..errors import InputError
+from ..errors import InputError, require
 from ..logs import console
 from . import hardware
+from .directory import RUNS, Run
 
 
 def build_trainer(arguments: dict[str, Any], absent: Collection[str] = ()) -> L.Trainer:
@@ -18,6 +20,9 @@ def build_trainer(arguments: dict[str, Any], absent: Collection[str] = ()) -> L.
     callbacks, logger = list(arguments["callbacks"]), arguments["logger"]
     if arguments["enable_progress_bar"] is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
         callbacks.append(console.Progress())
+    for callback in callbacks:
+        if isinstance(callback, ModelCheckpoint):
+            keep_off_our_files(callback)
     ours: dict[str, Any] = {
         "precision": str(arguments["precision"] or hardware.best_precision(arguments["accelerator"])),
         "callbacks": callbacks,
@@ -31,6 +36,21 @@ def build_trainer(arguments: dict[str, Any], absent: Collection[str] = ()) -> L.
         return L.Trainer(**(arguments | ours))
     except (TypeError, ValueError) as error:
         raise InputError(str(error)) from error
+
+
+def keep_off_our_files(callback: ModelCheckpoint) -> None:
+    in_our_folder = (
+        callback.dirpath is None
+        or Run.holding(Path(callback.dirpath, "any.ckpt"))
+        or RUNS.name in Path(callback.dirpath).parts
+    )
+    require(
+        not (in_our_folder and str(callback.filename).lower() in ("best", "last")),
+        f"ModelCheckpoint's filename {callback.filename!r} would overwrite the run's own {callback.filename}.ckpt. "
+        "Choose another filename, or a dirpath outside the run.",
+    )
+    if in_our_folder:
+        callback.CHECKPOINT_NAME_LAST = "callback-last"
 
 
 def as_list(value: Any) -> list[Any]:

@@ -1,13 +1,15 @@
-"""The built-in sources, by name. To add one, write its function and add its row."""
+"""Where images come from. To add a built-in source, write its function and add its row."""
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from ...errors import require
+from ...spec import Spec
 from ..source import Source
-from . import cifar10, demo
+from . import cifar10, demo, folder, hub, listing, sheet, table
 
-# name: load(root). Any other --data.source is the path of an image folder.
+# name: load(root)
 SOURCES: dict[str, Callable[[Path], Source]] = {
     "cifar10": cifar10.load,
     "demo": demo.load,
@@ -15,10 +17,29 @@ SOURCES: dict[str, Callable[[Path], Source]] = {
 
 
 def locate(source: str) -> str:
-    """A source's name, or a folder's full path, so that a run still finds it from another directory."""
-    if source in SOURCES:
+    """A source's name or its full path, so that a run still finds it from another directory."""
+    if source in SOURCES or source.startswith(hub.PREFIX):
         return source
     path = Path(source).expanduser()
-    known = ", ".join(SOURCES)
-    require(source and path.is_dir(), f"--data.source {source} is not a folder, nor one of: {known}.")
+    is_table = path.is_file() and path.suffix.lower() in (*sheet.SUFFIXES, ".parquet")
+    require(
+        source and (path.is_dir() or is_table),
+        f"--data.source {source} is not a folder, a table (.csv, .tsv, .txt), {hub.PREFIX}OWNER/NAME, "
+        f"nor one of: {', '.join(SOURCES)}.",
+    )
     return str(path.resolve())
+
+
+def load(settings: Any, spec: Spec | None) -> Source:
+    """`settings` are ImageData's, and `spec` is a trained model's."""
+    source, known = settings.source, spec.classes if spec else ()
+    if source in SOURCES:
+        return SOURCES[source](Path(settings.root))
+    keeps_folders = settings.class_folder or (spec and spec.format == 1 and Path(source).is_dir())
+    if source.startswith(hub.PREFIX) or (not keeps_folders and hub.is_local_copy(Path(source))):
+        files = hub.read(settings, known)
+    elif Path(source).is_dir():
+        files = folder.read(Path(source), settings, spec)
+    else:
+        files = listing.choose(table.readings([Path(source)], settings), known, source)
+    return listing.load(files, settings, spec)

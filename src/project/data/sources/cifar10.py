@@ -39,7 +39,7 @@ def load(root: Path) -> Source:
         )
     train, test = CIFAR10(root, train=True), CIFAR10(root, train=False)
     splits = {name: Split.of(name, part.data, part.targets) for name, part in [("train", train), ("test", test)]}
-    return Source(tuple(train.classes), splits, MEAN, STD)
+    return Source(tuple(train.classes), splits, MEAN, STD, keep_splits=True)
 
 
 def is_present(root: Path) -> bool:

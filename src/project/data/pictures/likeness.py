@@ -1,0 +1,110 @@
+"""When two pictures are one picture, resized or recompressed. benchmarks/copies.py measures both kinds of error."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+SIDE, SKETCH = 32, 64
+LOOK = np.dtype([("size", "<i4", 2), ("codec", "<i4"), ("grey", "u1", (SIDE, SIDE)), ("colour", "u1", (2, 16, 16))])
+MOST_BRIGHTER = 1.5  # grey levels; any more is another exposure
+NEIGHBOURS = 8  # to examine for each picture; more copies than that are linked through each other
+
+
+def look_of(image: Image.Image, size: tuple[int, int], codec: int) -> bytes:
+    grey, *colour = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR).convert("YCbCr").split()
+    return np.array((sorted(size), codec, np.asarray(grey), [np.asarray(c.reduce(2)) for c in colour]), LOOK).tobytes()
+
+
+class Sketches(NamedTuple):
+    """A few numbers for each picture, which tell how far apart two looks are but can't be turned back into one."""
+
+    projections: Tensor
+    brightness: Tensor
+    contrast: Tensor
+    size: Tensor  # the short side and the long side
+    codec: Tensor
+
+    @classmethod
+    def of(cls, looks: np.ndarray) -> "Sketches":
+        parts = []
+        for part in np.array_split(looks, len(looks) // 4096 + 1):
+            size, codec, grey, colour = (
+                torch.tensor(part[name].copy()) for name in ("size", "codec", "grey", "colour")
+            )
+            grey, colour = grey.flatten(1).float(), F.avg_pool2d(colour.float(), 4).flatten(1)
+            centred = torch.cat([grey - grey.mean(dim=1, keepdim=True), colour - 128], dim=1)
+            parts.append(((centred @ _directions()).half(), grey.mean(dim=1), grey.std(dim=1), size, codec))
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
+
+    def select(self, which: Tensor) -> "Sketches":
+        return Sketches(*(field[which] for field in self))
+
+
+@cache
+def _directions() -> Tensor:
+    """Random signs, scaled so that the distance of two projections is the root mean square of the looks' difference."""
+    values = SIDE**2 + 2 * 4**2
+    signs = 2 * np.random.RandomState(0).randint(2, size=(values, SKETCH)) - 1  # RandomState never changes
+    return torch.tensor(signs / (values * SKETCH) ** 0.5, dtype=torch.float32)
+
+
+def allowed_noise(one: Sketches, other: Sketches) -> Tensor:
+    """In grey levels. Compression shows more in a small copy, and in a plain picture little difference means much."""
+    smaller = torch.minimum(one.size[:, 0], other.size[:, 0])
+    converted = (one.codec != other.codec) | (one.size != other.size).any(dim=1)
+    # Saving again with the same size and settings changes next to nothing, so more than that is another frame.
+    noise = torch.where(converted, (0.6 + 160 / smaller).clamp(max=4), 0.35 * (one.codec != 0))
+    return torch.minimum(noise, 0.1 * torch.minimum(one.contrast, other.contrast))
+
+
+def near(these: Sketches, those: Sketches, slack: float) -> tuple[Tensor, Tensor]:
+    """The pairs (one of these, one of those) that differ by no more than `slack` times the allowed noise."""
+    first, second, distance = map(torch.cat, zip(*_nearest(these, those), strict=True))
+    one, other = these.select(first), those.select(second)
+    same_exposure = (one.brightness - other.brightness).abs() <= MOST_BRIGHTER
+    close = same_exposure & (distance < slack * allowed_noise(one, other))
+    return first[close], second[close]
+
+
+def _nearest(these: Sketches, those: Sketches) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Only pictures of about the same brightness are compared, which spares most of the pairs."""
+    brightness, order = those.brightness.sort(stable=True)
+    projections = those.projections[order].float()
+    for part in these.brightness.argsort(stable=True).split(256):
+        ends = these.brightness[part[[0, -1]]] + 2 * torch.tensor([-MOST_BRIGHTER, MOST_BRIGHTER])
+        start, stop = torch.searchsorted(brightness, ends).tolist()
+        distances = torch.cdist(these.projections[part].float(), projections[start:stop])
+        nearest = distances.topk(min(NEIGHBOURS, stop - start), largest=False)
+        first = part[:, None].expand_as(nearest.indices)
+        yield first.flatten(), order[start + nearest.indices].flatten(), nearest.values.flatten()
+
+
+def copies(looks: np.ndarray) -> list[tuple[int, int]]:
+    """The pairs of looks that show one picture. A small defect or a moved object fails the test of every cell."""
+    sketches, pairs = Sketches.of(looks), list[tuple[int, int]]()
+    candidates = torch.stack(near(sketches, sketches, slack=1.5))
+    candidates = candidates[:, candidates[0] != candidates[1]]
+    for first, second in candidates.split(4096, dim=1) if candidates.numel() else ():
+        noise = allowed_noise(sketches.select(first), sketches.select(second))
+        grey, colour = (
+            [torch.tensor(looks[name][i.numpy()]).float() for i in (first, second)] for name in ("grey", "colour")
+        )
+        overall = (grey[0] - grey[1]).flatten(1).square().mean(dim=1).sqrt()
+        smaller = torch.minimum(sketches.size[first, 0], sketches.size[second, 0])
+        trust = (smaller / 128).clamp(0.3, 1)  # a small JPEG keeps colour only coarsely
+        local = torch.maximum(_largest_difference(*grey), trust * _largest_difference(*colour))
+        same = (overall < noise) & (local < (3 * noise).clamp(min=3))
+        pairs += zip(first[same].tolist(), second[same].tolist(), strict=True)
+    return pairs
+
+
+def _largest_difference(one: Tensor, other: Tensor) -> Tensor:
+    """Of any cell, less an allowance at edges, which resizing blurs."""
+    steepness = F.max_pool2d(one + other, 3, 1, 1) + F.max_pool2d(-one - other, 3, 1, 1)
+    return ((one - other).abs() - 0.03 * steepness).flatten(1).amax(dim=1)

@@ -1,0 +1,175 @@
+"""Where folders, tables and hub data sets all end: a list of (file, label, split), decoded into a Source."""
+
+import io
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from ...errors import InputError, lines, require, some
+from ...spec import Decoding, Spec
+from .. import cache
+from ..pictures import depth, formats, limits
+from ..source import Source, Split
+
+MAX_IMAGES, MAX_CLASSES = 1_000_000, 25_000
+USUAL_SIZE, LEAST_SIZE = 64, 16  # for training from scratch
+SKIP_HINT = "Mend or remove them, or leave them out with --data.skip_unreadable true."
+
+
+@dataclass
+class Listing:
+    files: Any = field(default_factory=list)  # paths, or a sequence that gives each file's bytes
+    labels: list[str] = field(default_factory=list)
+    splits: list[str] = field(default_factory=list)
+    items: list[str] = field(default_factory=list)  # the files' names
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # rows or classes that are lost, unless they are mended
+
+    def add(self, file: Path, label: str, split: str) -> None:
+        self.files.append(file)
+        self.items.append(str(file))
+        self.labels.append(label)
+        self.splits.append(split)
+
+    @property
+    def classes(self) -> list[str]:
+        return sorted(set(self.labels))
+
+
+def tidy(name: str) -> str:
+    """A class's name. macOS stores "é" as two code points, and other systems as one."""
+    return unicodedata.normalize("NFC", name).strip()
+
+
+def choose(readings: dict[str, Listing], known: Sequence[str], where: object) -> Listing:
+    """The one reading of a source; each is named by the option that selects it. A model's classes settle it."""
+    fitting = [listing for listing in readings.values() if known and set(listing.labels) <= set(known)]
+    if fitting or len(readings) == 1:
+        return max(fitting or readings.values(), key=lambda listing: len(listing.classes))
+    shown = [f"{option}\n      {len(r.classes):,} classes: {some(r.classes, 8)}" for option, r in readings.items()]
+    raise InputError(f"{where} can be read in more than one way. Choose one with:{lines(shown)}")
+
+
+def require_within_limits(images: int, classes: int = 0) -> None:
+    require(images <= MAX_IMAGES, f"There are more than {MAX_IMAGES:,} images or rows, which is the limit.")
+    require(classes <= MAX_CLASSES, f"There are {classes:,} classes, and the limit is {MAX_CLASSES:,}.")
+
+
+def load(listing: Listing, settings: Any, spec: Spec | None) -> Source:
+    """`settings` are ImageData's. A checkpoint's spec, if given, says how to decode."""
+    require_within_limits(len(listing.labels), len(listing.classes))
+    require(
+        settings.skip_unreadable or not listing.problems, f"In {settings.source}:{lines(listing.problems)}\n{SKIP_HINT}"
+    )
+    require(listing.labels, f"There are no labelled images in {settings.source}.")
+    image_size, decoding = (spec.image_size, spec.decoding) if spec else choose_decoding(listing, settings)
+    with cache.opened(Path(settings.root), decoding) as store:
+        contents = store.contents(listing.files)
+        finds_range = not spec and not decoding.pixel_range
+        outcomes = store.get(listing.files, contents, decoding.pixel_range, measuring=finds_range)
+        if finds_range and any(outcome.levels for outcome in outcomes):
+            decoding = replace(decoding, pixel_range=training_range(outcomes, listing.splits))
+            outcomes = store.get(listing.files, contents, decoding.pixel_range)
+        errors = {place: outcome.error for place, outcome in enumerate(outcomes) if outcome.error}
+        images, looks = (store.images(), store.mapped("looks")) if store.rows else (torch.empty(0), None)
+    if looks is not None and decoding.format > 1:
+        errors |= flattened(outcomes, contents, images, looks)
+    unreadable = [f"{listing.items[place]}: {error}" for place, error in sorted(errors.items())]
+    require(
+        settings.skip_unreadable or not errors,
+        f"{len(errors)} of the files can't be read:{lines(unreadable)}\n{SKIP_HINT}",
+    )
+    # In order of content, so that file names can't change a run.
+    kept = [place for place in range(len(outcomes)) if place not in errors]
+    kept.sort(key=lambda place: (outcomes[place].digest, listing.labels[place]))
+    require(kept, f"None of the images in {settings.source} can be read.")
+    classes = tuple(sorted({listing.labels[place] for place in kept}))
+    label_of, splits = {name: label for label, name in enumerate(classes)}, {}
+    for name in sorted({listing.splits[place] for place in kept}):
+        places = [place for place in kept if listing.splits[place] == name]
+        rows, labels = torch.tensor([(outcomes[p].row, label_of[listing.labels[p]]) for p in places]).T
+        items, digests = np.array([(listing.items[p], outcomes[p].digest) for p in places], dtype=object).T
+        splits[name] = Split(images, rows, labels, items, digests, looks)
+    skipped = [*listing.problems, *unreadable]
+    notes = [*listing.notes, *lookalike_names(classes), *([f"Left out:{lines(skipped)}"] if skipped else [])]
+    if decoding.pixel_range and any(outcome.levels for outcome in outcomes):
+        black, white = decoding.pixel_range
+        notes.append(f"In files of more than 8 bits, {black:g} is black and {white:g} is white (--data.pixel_range).")
+    return Source(
+        classes, splits, notes=notes, skipped=skipped, image_size=image_size, decoding=decoding, may_repeat=True
+    )
+
+
+def choose_decoding(listing: Listing, settings: Any) -> tuple[int, Decoding]:
+    """(the image size, how to decode for it). Small images are not enlarged unless that is asked for."""
+    largest = largest_side(listing, enough=max(settings.image_size or 0, USUAL_SIZE))
+    size = settings.image_size or min(max(largest, LEAST_SIZE), USUAL_SIZE)
+    # Under the crop rule, photos are stored a little larger (256 for 224), which leaves room for random crops.
+    stored = round(size * 8 / 7) if settings.resize == "crop" and largest > size else size
+    return size, Decoding(stored, settings.resize, settings.pixel_range and tuple(map(float, settings.pixel_range)))
+
+
+def largest_side(listing: Listing, enough: int) -> int:
+    """By the headers of up to 2,000 files, and of only one if it is a photo."""
+    largest = 0
+    for place in range(0, len(listing.labels), len(listing.labels) // 2000 + 1):
+        file = listing.files[place]
+        opening = io.BytesIO(file) if isinstance(file, bytes) else file
+        with suppress(Exception), limits.our_limit(), Image.open(opening, formats=formats.FORMATS) as image:
+            largest = max(largest, *image.size)  # decoding will name the files that fail here
+        if largest > enough:
+            break
+    return largest or enough + 1
+
+
+def training_range(outcomes: list[cache.Outcome], splits: list[str]) -> tuple[float, float]:
+    """From the training images, or from the others if only they have more than 8 bits."""
+    training = [
+        outcome for outcome, split in zip(outcomes, splits, strict=True) if split == "train" and not outcome.error
+    ]
+    measured = training if any(outcome.levels for outcome in training) else outcomes
+    deep = [outcome.levels for outcome in measured if outcome.levels]
+    return depth.find_range(deep, beside_8_bits=any(not outcome.levels for outcome in training))
+
+
+def flattened(
+    outcomes: list[cache.Outcome], contents: list[str], images: torch.Tensor, looks: np.ndarray
+) -> dict[int, str]:
+    """Errors for many different files that came out as one flat picture: what was in them has been lost."""
+    by_colour = defaultdict(list)
+    for place, outcome in enumerate(outcomes):
+        if not outcome.error and (outcome.levels or np.ptp(looks["grey"][outcome.row]) == 0):
+            middle = images[outcome.row, images.shape[1] // 2, images.shape[2] // 2]
+            if not outcome.levels or (images[outcome.row] == middle).all():
+                by_colour[tuple(middle.tolist())].append(place)
+    errors: dict[int, str] = {}
+    for colour, places in by_colour.items():
+        if (files := len({contents[place] for place in places})) >= max(5, len(outcomes) / 20):
+            hint = "; check --data.pixel_range" if outcomes[places[0]].levels else ""
+            errors |= dict.fromkeys(
+                places, f"one of {files} different files that decode to one flat picture, {colour}{hint}"
+            )
+    return errors
+
+
+def lookalike_names(classes: Sequence[str]) -> list[str]:
+    """They may be meant, as capital and small letters are, so they stay apart."""
+    by_spelling = defaultdict(list)
+    for name in classes:
+        by_spelling[" ".join(name.casefold().replace("_", " ").split()).removesuffix(".0")].append(repr(name))
+    groups = [" looks like ".join(names) for names in by_spelling.values() if len(names) > 1]
+    return [f"These are separate classes, but {some(groups)}."] if groups else []
+
+
+def count_by_format(files: Sequence[Path]) -> str:
+    counts = Counter(map(formats.foreign_format, files))
+    kinds = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+    return f"Left out pictures in formats that can't be read ({kinds}): {some(files)}"

@@ -1,0 +1,31 @@
+"""Stock callbacks that would silently do the wrong thing with this model."""
+
+from typing import Any
+
+from lightning.pytorch.callbacks import LearningRateFinder, StochasticWeightAveraging
+from torch import nn
+
+from .errors import InputError, require
+from .nets.start import batchnorms
+
+
+def refuse_misfits(trainer: Any, net: nn.Module, frozen_batchnorm: bool) -> None:
+    for callback in trainer.callbacks:
+        if isinstance(callback, LearningRateFinder):
+            trainer.callbacks.remove(callback)  # the Tuner would leave it behind
+            raise InputError(
+                "Lightning's lr_find gives every parameter group the same rate, and this optimizer depends on their "
+                "ratios, so its suggestion would be wrong. Search with the sweep command, or call fit() in a loop."
+            )
+        if isinstance(callback, StochasticWeightAveraging):
+            instead = "Use EMAWeightAveraging instead."
+            require(
+                batchnorms(net) and trainer.max_epochs != -1,
+                "StochasticWeightAveraging needs a net with BatchNorm and a max_epochs. Otherwise it applies its "
+                f"average only after the last validation and the last save. {instead}",
+            )
+            require(
+                not frozen_batchnorm,
+                "StochasticWeightAveraging resets BatchNorm's statistics, and frozen ones would stay at zero. "
+                f"{instead} Or add --model.freeze_batchnorm false.",
+            )
