@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torchvision.datasets import CIFAR10
 
-from project.cli import fit
+from project import fit
 from project.data.sources import cifar10
 
 from .common import parser_with_root
@@ -40,7 +40,7 @@ def now() -> float:
 def our_runs(count: int, options: list[str]) -> tuple[float, list[tuple[float, float]]]:
     """(the extra seconds of a first run, which compiles and warms up; the later runs)."""
     seeds = [0, *range(count)]
-    summaries = [fit(["--config", "accurate", "--seed_everything", str(seed), *options]).summary() for seed in seeds]
+    summaries = [fit("accurate", seed=seed, flags=options).summary() for seed in seeds]
     first, *results = [(summary["train_seconds"], summary["test_acc"]) for summary in summaries]
     return first[0] - results[0][0], results
 

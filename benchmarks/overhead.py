@@ -12,8 +12,7 @@ import psutil
 import torch
 import torch.nn.functional as F
 
-from project.cli import CLI, fit
-from project.module import Classifier
+from project import Classifier, fit
 
 from .common import parser_with_root
 
@@ -71,10 +70,9 @@ def now(device: torch.device) -> float:
 def train(probe: L.Callback, *options: object) -> float:
     """A whole run with one more callback. Returns its train_seconds."""
     limits = ["--trainer.limit_val_batches", 2, "--trainer.limit_test_batches", 0]
-    cli = CLI(fit, [str(word) for word in (*options, *limits)])
-    cli.trainer.callbacks.append(probe)
-    cli.lifecycle.fit(cli.trainer, cli.model, cli.datamodule)
-    return cli.lifecycle.journal.seconds
+    return fit(trainer={"callbacks": [probe]}, flags=[str(word) for word in (*options, *limits)]).summary()[
+        "train_seconds"
+    ]
 
 
 def one_epoch(*options: object) -> tuple[float, float, float]:

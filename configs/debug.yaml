@@ -5,6 +5,7 @@ data:
   batch_size: 32
   flip: false
   shift: 0
+  augment: []
   min_batches: 0
 trainer:
   max_epochs: 20

@@ -1,15 +1,19 @@
-# Adapts pretrained weights to your own photos.
+# Adapts pretrained weights to your own photos. The rate and the image size are left to suit the net.
 model:
-  net: timm/resnet18.a1_in1k
+  net: timm/vit_small_patch14_reg4_dinov2.lvd142m
   optimizer: adamw
-  lr: 1.0e-4
-  head_lr_factor: 30  # the head starts at zero
-  weight_decay: 0.01
-  label_smoothing: 0.0
+  head_lr_factor: 3
+  layer_decay: 0.85
+  trained_share: 0.65
+  train_sizes: [0.6, 0.7, 0.8]  # crops enlarge the subject, so the net meets it at about its size in evaluation
+  warmup: 0.15
+  label_smoothing: 0.1
 data:
-  batch_size: 32
+  batch_size: 16
   shift: 0
-  min_batches: 0
+  min_batches: 10
+  augment: [resized_crop, colour]
 trainer:
-  max_epochs: 5
+  max_epochs: 3
+  gradient_clip_val: 1.0
   log_every_n_steps: 5

@@ -9,7 +9,16 @@ from importlib import metadata
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-TEXT_FILES = ["Makefile", "*.toml", "*.md", "*.yaml", ".github/**/*.yml", "docs/*.md", "configs/**/*.yaml"]
+TEXT_FILES = [
+    "Makefile",
+    "*.toml",
+    "*.md",
+    "*.yaml",
+    ".github/**/*.yml",
+    "docs/*.md",
+    "docs/*.ipynb",
+    "configs/**/*.yaml",
+]
 TEXT_FILES += [f"{folder}/**/*.py" for folder in ("src", "tests", "benchmarks")]
 
 # The places where the word is the package's name. Anywhere else it is prose, or pyproject.toml's own syntax.

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from project.data import batches
-from project.data.augment import crop_and_flip
+from project.data.cropping import crop_and_flip
 from project.module import Classifier
 
 

@@ -120,7 +120,11 @@ def test_each_example_of_extending_trains_and_resumes_exactly(fit, photos, title
         apply(diff, root)
     if title == "Delete extras/":
         shutil.rmtree(root / "src" / "project" / "extras", ignore_errors=True)
-    options = " ".join(re.findall(r"`(--(?:model.net|data.source|config) (?!photos)\w+)`", EXAMPLES[title])).split()
+    options = " ".join(
+        re.findall(
+            r"`(--(?:model.net|model.input_noise|data.source|data.augment|config) (?!photos)[\w.]+)`", EXAMPLES[title]
+        )
+    ).split()
     line = [sys.executable, "-c", WHOLE_AND_STOPPED, "--data.source", photos, *SMALL, "--trainer.max_epochs", "2"]
     environment = os.environ | {"PYTHONPATH": str(root / "src")}
     result = subprocess.run([*line, *options], env=environment, capture_output=True, text=True)

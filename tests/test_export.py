@@ -19,7 +19,7 @@ def assert_the_docs_example_agrees_with_predict(run, photos):
     blocks = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs" / "predict.md").read_text("utf-8"), re.DOTALL)
     (example,) = [block for block in blocks if "onnxruntime" in block]
     predictor = load("best")
-    for name, size in [("cats", (90, 60)), ("dogs", (33, 47)), ("owls", (16, 16))]:
+    for name, size in [("cats", (90, 60)), ("dogs", (33, 47)), ("owls", (16, 16)), ("cats", (1400, 1100))]:
         Image.open(photos / name / "0.png").resize(size).save("photo.jpg")
         variables = {}
         exec(example, variables)
@@ -34,7 +34,7 @@ def test_the_exported_model_gives_predicts_answers(run, trained, photos):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("net", [*nets.NETS, "timm/resnet18.a1_in1k"])
+@pytest.mark.parametrize("net", [*nets.NETS, "timm/resnet18.a1_in1k", "timm/vit_small_patch14_reg4_dinov2.lvd142m"])
 def test_every_shipped_net_exports(fit, run, photos, net):
     options = ["--model.pretrained", "false", "--data.image_size", 40, "--trainer.max_epochs", 1]
     fit("--model.net", net, "--model.optimizer", "adamw", "--model.tta", net == "fast-large", *options)
@@ -57,3 +57,19 @@ def test_a_model_that_fails_its_check_is_not_written(run, trained, monkeypatch):
 def test_a_missing_extra_gives_its_install_command(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     assert '".[onnx]"' in run("export", "--ckpt_path", "best", "--output", "model.onnx", status=2)
+
+
+@pytest.mark.parametrize("rule", ["pad", "crop"])
+def test_the_example_follows_the_resize_rule(fit, run, photos, rule):
+    fit("--data.resize", rule, "--trainer.max_epochs", 1)
+    assert_the_docs_example_agrees_with_predict(run, photos)
+
+
+def test_a_checkpoint_without_its_training_state(run, trained, photos):
+    whole = trained / "checkpoints" / "best.ckpt"
+    run("export", "--ckpt_path", "best", "--output", "model.ckpt")
+    assert Path("model.ckpt").stat().st_size < 0.55 * whole.stat().st_size
+    assert load("model.ckpt").predict(photos, top_k=3) == load("best").predict(photos, top_k=3)
+    assert "Starting from" in run("fit", "--weights", "model.ckpt", "--data.source", photos, "--trainer.max_epochs", 1)
+    assert "holds only weights" in run("fit", "--ckpt_path", "model.ckpt", status=2)
+    assert "would be lost" in run("export", "--ckpt_path", "model.ckpt", "--output", whole, status=2)

@@ -1,6 +1,8 @@
 """Pretrained starts. The hub is stood in for by timm's own tiny test net, except in the slow test."""
 
+import copy
 import shutil
+import signal
 from functools import partial
 from pathlib import Path
 
@@ -12,8 +14,9 @@ import yaml
 from PIL import Image
 
 from project import Classifier, Spec, load, nets
+from project.nets import cpu
 
-from .helpers import LOGS, checkpoint, make_folder, same_weights
+from .helpers import LOGS, assert_same_run, checkpoint, make_folder, same_weights, summary
 
 TINY = ["--model.net", "timm/test_resnet.r160_in1k", "--data.image_size", 32, "--trainer.max_epochs", 1]
 
@@ -77,9 +80,12 @@ def test_weights_start_a_new_run_with_a_new_head_only_for_other_classes(run, tra
 @pytest.mark.slow
 def test_the_finetune_recipe_starts_from_the_hubs_weights(run, photos):
     run("fit", "--data.source", photos, "--trainer.max_epochs", 1)
-    published = timm.create_model("resnet18.a1_in1k", pretrained=True).state_dict()["layer3.0.conv1.weight"]
-    assert 0 < (net_weights("version_0")["layer3.0.conv1.weight"] - published).abs().max() < 1e-3
-    assert (load("best").spec.image_size, load("best").spec.stored_size) == (224, 224)
+    published = timm.create_model("vit_small_patch14_reg4_dinov2.lvd142m", pretrained=True).state_dict()
+    moved = {
+        key: (value - published[key]).abs().max() for key, value in net_weights("version_0").items() if "qkv" in key
+    }
+    assert 0 == moved["blocks.0.attn.qkv.weight"] < moved["blocks.11.attn.qkv.weight"] < 2e-3
+    assert (load("best").spec.image_size, load("best").spec.resize) == (140, "squash")
 
 
 def test_weights_after_an_edit_take_the_layers_that_fit_and_name_the_rest(run, trained, photos, monkeypatch):
@@ -116,3 +122,63 @@ def test_a_gradient_reaches_the_body_through_a_new_head(hub, name):
         torch.nn.functional.cross_entropy(model(torch.randn(2, 3, 224, 224)), torch.arange(2)).backward()
         optimizer.step()
     assert next(parameter for parameter in model.parameters() if parameter.ndim == 4).grad.any()
+
+
+VIT = ["--model.net", "timm/vit_tiny_patch16_224", "--trainer.max_epochs", 1, "--data.min_batches", 0]
+
+
+def test_a_transformer_trains_its_later_layers_at_growing_sizes_and_resumes_exactly(run, hub, photos, monkeypatch):
+    line = ["fit", "--data.source", photos, *VIT, "--data.image_size", 130, "--model.train_sizes", "[0.5, 0.75, 1]"]
+    sides, resized = [], Classifier.resized
+
+    def watching(self, images):
+        images = resized(self, images)
+        if torch.is_grad_enabled() and len(images) < 32:
+            sides.append(images.shape[3])
+        return images
+
+    monkeypatch.setattr(Classifier, "resized", watching)
+    assert "rounded from 130 to 128" in run(*line, "--name", "whole")
+    assert sides[-3:] == [80, 96, 128]
+    groups = checkpoint("whole")["optimizer_states"][0]["param_groups"]
+    assert [group["initial_lr"] for group in groups[:-1:2]] == pytest.approx([1e-4 * 0.85**depth for depth in range(9)])
+    with monkeypatch.context() as patch:
+        patch.setattr(Classifier, "on_before_backward", lambda *args: signal.raise_signal(signal.SIGTERM))
+        run(*line, "--name", "stopped", status=143)
+    run(*line, "--name", "stopped", "--ckpt_path", "last")
+    assert_same_run("whole", "stopped")
+    other = make_folder(Path("other"), seed=3)
+    assert "untrained" not in run(
+        "fit", "--data.source", other, "--weights", "whole", *VIT[2:], "--data.image_size", 96
+    )
+
+
+def test_the_head_is_fitted_before_the_first_step(run, hub):
+    for number in range(40):
+        Path("set", "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        pixels = np.random.default_rng(number).integers(40 + 200 * (number % 2), size=(32, 32, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save(f"set/{'ab'[number % 2]}/{number}.png")
+    for fit_head in ("true", "false"):
+        run(
+            "fit",
+            "--name",
+            f"head-{fit_head}",
+            "--data.source",
+            "set",
+            *TINY,
+            "--model.lr",
+            1e-30,
+            "--model.fit_head",
+            fit_head,
+        )
+        assert (summary(f"head-{fit_head}")["val_loss"] < 0.5) == (fit_head == "true")
+
+
+def test_the_faster_linear_layer_gives_the_same_values_and_gradients():
+    plain = torch.nn.Linear(5, 7)
+    faster, tokens = copy.deepcopy(plain), torch.randn(2, 3, 5)
+    cpu.use_token_linears(faster)
+    results = [layer(tokens) for layer in (plain, faster)]
+    torch.testing.assert_close(*results)
+    sum(result.square().sum() for result in results).backward()
+    torch.testing.assert_close(plain.weight.grad, faster.weight.grad)

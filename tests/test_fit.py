@@ -28,7 +28,15 @@ def test_a_run_leaves_its_folder_and_prints_no_warning(run, caplog):
         output = run(*DEMO, "--trainer.log_every_n_steps", 2)
     assert [str(warning.message) for warning in caught] == []
     assert not caplog.records
-    for expected in ("generated", "90 train, 10 val, 37 test", "precision", "parameters", "Epoch 2/2", "Test acc"):
+    for expected in (
+        "generated",
+        "90 train, 10 val, 37 test",
+        "precision",
+        "parameters",
+        "will take about",
+        "Epoch 2/2",
+        "Test acc",
+    ):
         assert expected in output
     assert "\r" not in output
     assert [list(row) for row in rows("version_0")] == [

@@ -6,13 +6,20 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from project import nets
+from project import Classifier, nets
 from project.metrics import Temperature
 from project.nets import start
 from project.optim import SCHEDULES, USUAL_LR, Schedule, build_optimizer, orthogonalise
 from project.spec import Spec
 
 from .helpers import rows
+
+
+def optimizer_of(net, head, name):
+    settings = Classifier(Spec("ab", 16), "fast-small", optimizer=name).hparams
+    return build_optimizer(
+        start.backbone_layers([list(net.parameters())], head), head.parameters(), settings, "32-true"
+    )
 
 
 def build(name, size=16, classes=3):
@@ -26,9 +33,7 @@ def build(name, size=16, classes=3):
 def test_every_net_learns_with_every_optimizer(name, optimizer_name):
     net = build(name)
     images, labels = torch.randn(6, 3, 16, 16), torch.arange(6) % 3
-    optimizer = build_optimizer(
-        optimizer_name, net, nets.find(name).head(net).parameters(), USUAL_LR[optimizer_name], 1, None, 0
-    )
+    optimizer = optimizer_of(net, nets.find(name).head(net), optimizer_name)
     schedule, losses = Schedule(optimizer, "linear", 0.3, 7), []
     for _ in range(7):
         optimizer.zero_grad()
@@ -159,7 +164,7 @@ def test_muon_moves_a_convolution_against_its_orthogonalised_gradient(layout):
     conv.weight.grad = torch.randn_like(conv.weight)
     before = conv.weight.detach().flatten(1).clone()
     moved = before - 0.1 * before.norm() / 4**0.5 * orthogonalise(conv.weight.grad.flatten(1))
-    build_optimizer("muon", conv, [], 0.1, 1, None, 0).step()
+    optimizer_of(conv, torch.nn.Identity(), "muon").step()
     torch.testing.assert_close(conv.weight.flatten(1), moved * before.norm() / moved.norm())
 
 

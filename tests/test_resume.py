@@ -82,6 +82,7 @@ def test_stopping_after_every_batch_changes_nothing(fit, interrupt):
         "--trainer.max_steps 15",
         "--trainer.limit_train_batches 5 --data.val_fraction 0",
         "--trainer.precision bf16-mixed",
+        "--data.augment resized_crop,rotation,colour,vertical_flip,erasing,mixup,cutmix --model.layer_decay 0.8",
         "--data.image_size 24 --model.low_res_epochs 2",
     ],
 )

@@ -20,7 +20,7 @@ COMMANDS = {
 }
 if (Path(__file__).parent / "extras" / "__init__.py").exists():
     COMMANDS |= {
-        "export": ("extras.export", "write a checkpoint as one ONNX file"),
+        "export": ("extras.export", "write a model as one ONNX file, or as a small checkpoint"),
         "report": ("extras.report", "write a page that shows what a run gets wrong"),
         "compare": ("extras.compare", "print a table of runs"),
         "sweep": ("extras.sweep", "search for better settings"),

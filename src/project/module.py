@@ -10,15 +10,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from . import checkpoint, nets, optim
-from .checks import ABOVE_ZERO, BELOW_ONE, NOT_NEGATIVE, check_arguments, one_of
+from .checks import ABOVE_ZERO, BELOW_ONE, NOT_NEGATIVE, check_arguments, must_be, one_of
 from .errors import InputError, require
 from .metrics import Scores, Temperature
 from .misfits import refuse_misfits
-from .nets import head, start
+from .nets import cpu, head, start
 from .nets.adapter import Adapter
 from .spec import Spec
 
 Batch = tuple[Tensor, Tensor]
+SHARE = must_be("above 0 and at most 1", lambda share: 0 < share <= 1)
+SHARES = must_be("shares above 0 and at most 1", lambda shares: all(0 < share <= 1 for share in shares))
+LEAST_TRAIN_SIZE = 80  # for train_sizes; a smaller picture has no detail to spare
 
 
 class Classifier(L.LightningModule):
@@ -32,7 +35,7 @@ class Classifier(L.LightningModule):
         freeze_batchnorm: Keep BatchNorm's statistics as they are. By default, only when starting from trained weights.
         optimizer: sgd, adamw or muon. By default adamw for trained weights, and otherwise muon.
         lr: The peak learning rate. By default one that suits the optimizer and the weights.
-        head_lr_factor: How many times faster the last layer learns. By default 30 for trained weights with no lr, or 1.
+        head_lr_factor: How many times faster the last layer learns. By default 10 for trained weights with no lr, or 1.
         momentum: By default 0.6 for muon and 0.9 for the others.
         weight_decay: Applies to weight matrices, not to biases or normalisation layers.
         schedule: constant, linear, cosine, onecycle or plateau.
@@ -45,6 +48,9 @@ class Classifier(L.LightningModule):
         compile: Train through torch.compile.
         low_res_epochs: How many first epochs train on smaller images, if the net takes any size.
         fit_head: Before training, fit a trained net's last layer to the classes that are new to it.
+        layer_decay: Each earlier layer's rate, as a share of the next one's.
+        trained_share: The share of a trained net's layers that go on learning, counted from the last.
+        train_sizes: Shares of the image size to train at, each for an equal part of the run.
         weights: A checkpoint of the same net to start from.
     """
 
@@ -74,6 +80,9 @@ class Classifier(L.LightningModule):
         compile: bool = False,
         low_res_epochs: Annotated[int, NOT_NEGATIVE] = 0,
         fit_head: bool = True,
+        layer_decay: Annotated[float, SHARE] = 1.0,
+        trained_share: Annotated[float, SHARE] = 1.0,
+        train_sizes: Annotated[list[float] | None, SHARES] = None,
         weights: str | PathLike[str] | checkpoint.Saved | None = None,
     ) -> None:
         super().__init__()
@@ -82,16 +91,14 @@ class Classifier(L.LightningModule):
         require(isinstance(spec, Spec), f"Classifier's first argument is a Spec, such as data.spec, not {spec!r}.")
         self.spec, self.kind = spec, nets.find(net)
         trained = bool(weights) or (pretrained and self.kind.has_weights)
-        self.hparams.update(optim.usual_settings(self.hparams, trained))
+        self.hparams.update(optim.usual_settings(self.hparams, trained, self.kind.rate_factor))
         self.adapter = Adapter(spec, self.kind.expected(spec))
         self.net = nets.build(net, self.kind.expected(spec))
         self.seen: dict[str, Any] | None = None  # the record of the pictures that it has trained on
         self.new_classes = torch.zeros(len(spec.classes), dtype=torch.bool)  # to a trained net's head
         if trained:
             self.start_from(weights)
-        if freeze_backbone:
-            self.net.requires_grad_(False)
-            self.kind.head(self.net).requires_grad_(True)
+        self.freeze_layers(trained)
         self.register_buffer("temperature", torch.tensor(float(temperature)))
         self.register_buffer("class_weights", torch.ones(len(spec.classes)), persistent=False)
         self.train_scores = Scores(len(spec.classes))
@@ -107,13 +114,23 @@ class Classifier(L.LightningModule):
             saved = weights if isinstance(weights, checkpoint.Saved) else checkpoint.read(weights)
             net = saved.model["net"]
             require(net == self.hparams.net, f"--weights holds the net {net}, not {self.hparams.net}.")
-            state, their_classes, self.seen = saved.net_weights(), saved.spec.classes, saved.seen
+            state, their_classes, self.seen = (
+                self.kind.refit(saved.net_weights(), self.net),
+                saved.spec.classes,
+                saved.seen,
+            )
             print(
                 f"Starting from the weights of {saved.path}" + ("" if their_classes == classes else ", with a new head")
             )
         else:
             state = self.kind.download(len(classes), self.kind.expected(self.spec).image_size)
         self.new_classes = start.adopt(self.net, self.class_layers(), classes, state, their_classes)
+
+    def freeze_layers(self, started_trained: bool) -> None:
+        self.started_trained = started_trained  # random layers would be useless frozen
+        share = 0 if self.hparams.freeze_backbone else self.hparams.trained_share if started_trained else 1
+        if share < 1:
+            start.freeze_all_but(start.backbone_layers(self.kind.layers(self.net), self.kind.head(self.net)), share)
 
     def class_layers(self) -> list[head.ClassLayer]:
         return head.class_layers(self.kind.head(self.net))
@@ -131,6 +148,8 @@ class Classifier(L.LightningModule):
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         is_ours = hasattr(data, "provenance")
         require(is_ours or not self.hparams.balance_classes, "--model.balance_classes needs ImageData, to count them.")
+        if self.trainer.strategy.root_device.type == "cpu":
+            cpu.use_plain_attention(self.net, self.spec.image_size)
         if is_ours:
             self.seen = data.record_training()
             start.initialise(self.net, lambda: self.adapter(data.sample()))
@@ -191,12 +210,20 @@ class Classifier(L.LightningModule):
         return (losses * weights).mean()
 
     def resized(self, images: Tensor) -> Tensor:
-        """Early epochs learn coarse shapes, for which 3/4 of the side, and so half the work, is enough."""
-        early = self.current_epoch < self.hparams.low_res_epochs and self.kind.any_size
-        # Even a short run ends at full size.
-        if early and (self.global_step == 0 or self.global_step < self.trainer.estimated_stepping_batches / 2):
-            return F.interpolate(images, max(self.spec.image_size * 3 // 4, 16), mode="bilinear")
-        return images
+        side = self.side_at(self.global_step, self.current_epoch)
+        return images if side is None else F.interpolate(images, side, mode="bilinear")
+
+    def side_at(self, step: int, epoch: int) -> int | None:
+        """The size that a step trains at, if it is not the full one. Coarse shapes need fewer pixels, and less work."""
+        size, shares = self.spec.image_size, self.hparams.train_sizes
+        is_early = epoch < self.hparams.low_res_epochs and self.kind.any_size
+        if not (is_early or (shares and self.kind.takes_smaller and size > LEAST_TRAIN_SIZE)):
+            return None
+        progress = step and step / self.trainer.estimated_stepping_batches
+        if is_early:
+            return max(size * 3 // 4, 16) if progress < 0.5 else None  # even a short run ends at full size
+        share = shares[min(int(progress * len(shares)), len(shares) - 1)]
+        return self.kind.nearest(max(size * share, LEAST_TRAIN_SIZE))
 
     def on_train_epoch_end(self) -> None:
         self.log_scores("train", self.train_scores)
@@ -248,16 +275,11 @@ class Classifier(L.LightningModule):
         scores.reset()
 
     def configure_optimizers(self) -> Any:
-        settings = self.hparams
+        settings, head = self.hparams, self.kind.head(self.net)
+        # In the net's own order where the layers don't matter: that is how a checkpoint numbers them.
+        layers = self.kind.layers(self.net) if settings.layer_decay < 1 else [list(self.net.parameters())]
         optimizer = optim.build_optimizer(
-            settings.optimizer,
-            self.net,
-            self.kind.head(self.net).parameters(),
-            settings.lr,
-            settings.head_lr_factor,
-            settings.momentum,
-            settings.weight_decay,
-            bf16=self.trainer.precision == "bf16-mixed",
+            start.backbone_layers(layers, head), head.parameters(), settings, self.trainer.precision
         )
         steps = self.trainer.estimated_stepping_batches
         schedule = optim.Schedule(optimizer, settings.schedule, settings.warmup, steps)
@@ -266,6 +288,7 @@ class Classifier(L.LightningModule):
     def on_save_checkpoint(self, contents: dict[str, Any]) -> None:
         # A callback that averages weights averages this too. Ours was fitted to the weights that it saves.
         contents["state_dict"]["temperature"] = self.temperature.clone()
+        contents["started_trained"] = self.started_trained
         checkpoint.stamp(contents, self.spec, self.seen, self.trainer.datamodule)  # type: ignore[attr-defined]
 
     def on_load_checkpoint(self, contents: dict[str, Any]) -> None:
@@ -294,4 +317,5 @@ class Classifier(L.LightningModule):
                 "To train on from the layers that still fit, use --weights."
             ) from error
         model.hparams.pretrained, model.seen = saved.model["pretrained"], saved.seen
+        model.freeze_layers(saved.contents.get("started_trained", False))
         return model.to(map_location or "cpu")

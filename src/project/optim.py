@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.optim import Optimizer
 
 from .errors import require
 
@@ -31,43 +32,41 @@ def usual_optimizer(trained: bool) -> str:
     return "adamw" if trained else "muon"
 
 
-def usual_settings(given: Mapping[str, Any], trained: bool) -> dict[str, Any]:
+def usual_settings(given: Mapping[str, Any], trained: bool, rate_factor: float) -> dict[str, Any]:
     """Values for those of a Classifier's arguments that were left unset, to suit trained or random weights."""
     optimizer = given["optimizer"] or usual_optimizer(trained)
     usual = {
         "optimizer": optimizer,
-        "lr": (FINE_TUNING_LR if trained else USUAL_LR)[optimizer],
-        "head_lr_factor": 30.0 if trained and given["lr"] is None else 1.0,
+        "lr": round(FINE_TUNING_LR[optimizer] * rate_factor, 9) if trained else USUAL_LR[optimizer],
+        "head_lr_factor": 10.0 if trained and given["lr"] is None else 1.0,
         "freeze_batchnorm": trained,
     }
     return {name: value for name, value in usual.items() if given[name] is None}
 
 
-def build_optimizer(
-    name: str,
-    net: nn.Module,
-    head: Iterable[Tensor],
-    lr: float,
-    head_lr_factor: float,
-    momentum: float | None,
-    weight_decay: float,
-    bf16: bool = False,
-) -> torch.optim.Optimizer:
-    """One optimizer with several groups, because two optimizers would force manual optimisation."""
-    head = list(head)
-    body = [p for p in net.parameters() if p.requires_grad and p not in set(head)]
+def build_optimizer(layers: list[list[Any]], head: Iterable[Tensor], settings: Any, precision: str) -> Optimizer:
+    """One optimizer with several groups, because two optimizers would force manual optimisation.
+
+    `layers` are the backbone's, from the input on. `settings` are a Classifier's.
+    """
+    name, lr, momentum, weight_decay = settings.optimizer, settings.lr, settings.momentum, settings.weight_decay
     other_lr = lr * Muon.ADAM_SHARE if name == "muon" else lr
-    groups: list[dict[str, Any]] = [
-        {"params": [p for p in body if p.ndim > 1], "lr": lr, "matrices": True},
-        {"params": [p for p in body if p.ndim <= 1], "lr": other_lr, "weight_decay": 0.0},
-        {"params": head, "lr": other_lr * head_lr_factor},
-    ]
+    groups: list[dict[str, Any]] = []
+    for depth, layer in enumerate(reversed(layers or [[]])):
+        trained, share = [p for p in layer if p.requires_grad], settings.layer_decay**depth
+        if trained or not depth:  # the first group's rate is the one that is logged
+            groups.append({"params": [p for p in trained if p.ndim > 1], "lr": lr * share, "matrices": True})
+            groups.append({"params": [p for p in trained if p.ndim <= 1], "lr": other_lr * share, "weight_decay": 0.0})
+    groups.append({"params": list(head), "lr": other_lr * settings.head_lr_factor})
     if name == "muon":
-        return Muon(groups, 0.6 if momentum is None else momentum, weight_decay, bf16)
+        return Muon(groups, 0.6 if momentum is None else momentum, weight_decay, bf16=precision == "bf16-mixed")
     momentum = 0.9 if momentum is None else momentum
     if name == "sgd":
         return torch.optim.SGD(groups, momentum=momentum, weight_decay=weight_decay)
-    return torch.optim.AdamW(groups, betas=(momentum, 0.999), weight_decay=weight_decay)
+    optimizer = torch.optim.AdamW(groups, betas=(momentum, 0.999), weight_decay=weight_decay)
+    for group in optimizer.param_groups:  # not by the constructor, after which Lightning refuses to clip gradients
+        group["fused"] = True
+    return optimizer
 
 
 class Muon(torch.optim.AdamW):

@@ -99,6 +99,10 @@ def take_inputs_from_weights(plan: Plan) -> None:
     for name, value in inputs.items():
         if config.data[name] is None:
             config.data[name] = value
+    size = config.data.image_size
+    if size and (nearest := nets.find(config.model.net).nearest(size)) != size:
+        print(f"--data.image_size is rounded from {size} to {nearest}, to suit the net's patches.")
+        config.data.image_size = nearest
 
 
 def for_scoring(command: str, args: list[str]) -> Plan:

@@ -5,7 +5,7 @@ from typing import Any
 
 from jsonargparse import Namespace
 
-from .. import checkpoint
+from .. import checkpoint, nets
 from ..checkpoint import Saved
 from ..data.sources import SOURCES
 from ..errors import require
@@ -46,6 +46,8 @@ def settings(options: Options, origin: Run | None, saved: Saved | None) -> tuple
     wanted = {key: value for key, value in options.as_dict(options.config).items() if key in options.given}
     if options.steps_outrank_epochs():
         wanted.pop("trainer.max_epochs", None)
+    if (size := wanted.get("data.image_size")) and nets.find(config.model.net).nearest(size) == config.data.image_size:
+        del wanted["data.image_size"]  # it was rounded at the start
     stored = stored_settings(saved) if saved else {}
     # config.yaml may have been edited, and the checkpoint knows what was really trained.
     refuse_changes(options, stored, in_file | wanted)

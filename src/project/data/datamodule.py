@@ -12,8 +12,10 @@ from torch import Tensor
 from ..checks import ABOVE_ZERO, BELOW_ONE, NOT_NEGATIVE, between, check_arguments, must_be, one_of
 from ..errors import require
 from ..spec import Decoding, Spec
-from . import augment, seen, sources, splitting
+from . import seen, sources, splitting
+from .augment import AUGMENTATIONS, known_augmentations, names_in
 from .batches import Batch, EvalBatches, Place, TrainBatches, TrainOrder
+from .cropping import crop_and_flip
 from .pictures.decoder import RESIZES
 from .source import Source, Split
 
@@ -42,6 +44,7 @@ class ImageData(L.LightningDataModule):
         path_column: A table's column of files: a header name, or a number counted from 1.
         label_column: Its column of labels.
         images: The folder that a table's file names are in.
+        augment: Any of resized_crop, rotation, colour, vertical_flip, erasing, mixup and cutmix.
         seed: Decides the order of the batches and their augmentation.
     """
 
@@ -66,6 +69,7 @@ class ImageData(L.LightningDataModule):
         path_column: int | str | None = None,
         label_column: int | str | None = None,
         images: str | None = None,
+        augment: Annotated[list[str] | str | None, known_augmentations] = None,
         seed: int = 0,
     ) -> None:
         super().__init__()
@@ -140,8 +144,12 @@ class ImageData(L.LightningDataModule):
         return self.eval_batches("test" if "test" in self.splits else "val")
 
     def augmented(self, images: Tensor, labels: Tensor, mirrored: Tensor) -> Batch:
-        images = augment.crop_and_flip(images, self.spec.image_size, self.hparams.shift, mirrored & self.spec.flip)
-        return self.spec.normalise(images), labels
+        images = crop_and_flip(images, self.spec.image_size, self.hparams.shift, mirrored & self.spec.flip)
+        for name, step in AUGMENTATIONS.items():
+            if name in names_in(self.hparams.augment):
+                images, labels = step(images.float().permute(0, 3, 1, 2), labels, self.spec)
+                images = images.permute(0, 2, 3, 1)
+        return self.spec.normalise(images.contiguous()), labels
 
     def plain(self, images: Tensor) -> Tensor:
         return self.spec.normalise(self.spec.crop(images))

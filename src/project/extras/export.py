@@ -1,4 +1,4 @@
-"""A checkpoint as one ONNX file."""
+"""A checkpoint as one file to hand over."""
 
 import json
 import logging
@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from .. import checkpoint
 from ..cli import checkpoint_parser
 from ..data.pictures.decoder import LEAST_SIDE
 from ..errors import import_extra, require
 from ..files import replacing
 from ..predict import Predictor
+from ..runs.directory import Run
 
 TOLERANCE = 1e-3
+TRAINING_STATE = {"optimizer_states", "lr_schedulers", "loops", "callbacks", "resume", "journal"}
+TRAINING_STATE |= {"current_model_state", "averaging_state"}  # of a callback that averages weights
 RULES = {
     "squash": "Scale the whole picture to a square of stored_size",
     "pad": "Scale the whole picture to fit a square of stored_size, centred on grey (128)",
@@ -24,23 +28,38 @@ RULES = {
 
 
 def export(args: list[str]) -> None:
-    """Write a checkpoint as one ONNX file, from uint8 pixels to calibrated probabilities."""
+    """Write one ONNX file, from uint8 pixels to probabilities, or a checkpoint without the training state."""
     parser = checkpoint_parser("export", export.__doc__)
-    parser.add_argument("--output", type=Path, required=True, metavar="FILE.onnx", help="the file to write")
+    parser.add_argument("--output", type=Path, required=True, metavar="FILE", help="the .onnx or .ckpt file to write")
     options = parser.parse_args(args)
-    require(options.output.suffix.lower() == ".onnx", "--output must end in .onnx.")
-    _, _, runtime = (import_extra(name, "onnx") for name in ("onnx", "onnxscript", "onnxruntime"))
+    output = options.output.expanduser()
+    require(output.suffix.lower() in (".onnx", ".ckpt"), "--output must end in .onnx or .ckpt.")
+    for name in ("onnx", "onnxscript", "onnxruntime") if output.suffix.lower() == ".onnx" else ():
+        import_extra(name, "onnx")
     predictor = Predictor(options.ckpt_path, options.name)
     print(f"Checkpoint: {predictor.saved.path}")
+    (write_onnx if output.suffix.lower() == ".onnx" else write_checkpoint)(predictor, output)
+
+
+def write_checkpoint(predictor: Predictor, output: Path) -> None:
+    saved = predictor.saved
+    would_lose = output.exists() and (Run.holding(output) or output.samefile(saved.path))
+    require(not would_lose, f"{output} holds a run's training state, which would be lost. Choose another --output.")
+    checkpoint.write({key: value for key, value in saved.contents.items() if key not in TRAINING_STATE}, output)
+    print(f"Wrote {output}, {output.stat().st_size / 1e6:.1f} MB.")
+
+
+def write_onnx(predictor: Predictor, output: Path) -> None:
+    runtime = import_extra("onnxruntime", "onnx")
     model = convert(predictor)
     difference = largest_difference(predictor, runtime.InferenceSession(model, providers=["CPUExecutionProvider"]))
     require(
         difference <= TOLERANCE,
         f"ONNX and PyTorch differ by {difference:.2g} on this net. Nothing was written.",
     )
-    with replacing(options.output.expanduser(), binary=True) as file:
+    with replacing(output, binary=True) as file:
         file.write(model)
-    print(f"Wrote {options.output}. In onnxruntime, its probabilities are within {difference:.1e} of PyTorch's.")
+    print(f"Wrote {output}. In onnxruntime, its probabilities are within {difference:.1e} of PyTorch's.")
 
 
 def convert(predictor: Predictor) -> bytes:

@@ -17,6 +17,13 @@ BINS = 15
 FEW_CLASSES, MOST_IN_MATRIX = 20, 100
 
 
+def wilson_interval(accuracy: float, images: int) -> tuple[float, float]:
+    """A 95% interval that holds for few images, and near 100%, too."""
+    spread = 1.96**2 / images
+    half = math.sqrt(spread * accuracy * (1 - accuracy) + spread**2 / 4)
+    return (accuracy + spread / 2 - half) / (1 + spread), (accuracy + spread / 2 + half) / (1 + spread)
+
+
 class Findings:
     def __init__(self, predictor: Predictor, split: Split) -> None:
         self.split, self.classes, self.labels = split, predictor.spec.classes, split.labels
@@ -41,10 +48,7 @@ class Findings:
         self.calibration_error = sum(gaps) / len(self.labels)
 
     def interval(self) -> tuple[float, float]:
-        """Wilson's 95% interval for the accuracy, which holds for few images and near 100% too."""
-        accuracy, spread = self.scores["acc"], 1.96**2 / len(self.labels)
-        half = math.sqrt(spread * accuracy * (1 - accuracy) + spread**2 / 4)
-        return (accuracy + spread / 2 - half) / (1 + spread), (accuracy + spread / 2 + half) / (1 + spread)
+        return wilson_interval(self.scores["acc"], len(self.labels))
 
     def by_class(self) -> list[tuple[Any, ...]]:
         """(number, name, images, precision, recall, F1). With many classes, the worst come first."""

@@ -50,7 +50,8 @@ class Journal(Checkpoint):
     def on_train_batch_start(self, trainer: L.Trainer, model: Any, batch: Any, batch_idx: int) -> None:
         self.lr = trainer.optimizers[0].param_groups[0]["lr"]
         if self.board and trainer.current_epoch == batch_idx == 0:
-            grid = make_grid(batch[0][:32].float().cpu(), normalize=True)
+            mean, std = torch.tensor([model.spec.mean, model.spec.std]).view(2, 3, 1, 1)
+            grid = make_grid((model.resized(batch[0][:32]).float().cpu() * std + mean).clamp(0, 1))
             self.board.experiment.add_image("augmented_images", grid, 0)
 
     def on_before_optimizer_step(self, trainer: Any, model: Any, optimizer: Any) -> None:

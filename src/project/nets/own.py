@@ -13,6 +13,12 @@ class OwnNet:
     build: Callable[[int, int], nn.Module]  # of (num_classes, image_size)
     any_size: bool
     has_weights = False  # published ones
+    rate_factor = 3.0  # on the usual rate for fine-tuning
+
+    @property
+    def takes_smaller(self) -> bool:
+        """Than it was built for."""
+        return self.any_size
 
     def download(self, num_classes: int, image_size: int) -> dict[str, Tensor]:
         """Its published weights."""
@@ -25,6 +31,19 @@ class OwnNet:
     def expected(self, spec: Spec) -> Spec:
         """The input that the net wants, when batches follow `spec`."""
         return spec
+
+    def nearest(self, size: float) -> int:
+        """The nearest image size that suits it."""
+        return round(size)
+
+    def layers(self, net: nn.Module) -> list[list[nn.Parameter]]:
+        """Its parameters, layer by layer from the input on."""
+        layers = [list(net.parameters(recurse=False)), *(list(child.parameters()) for child in net.children())]
+        return [layer for layer in layers if layer]
+
+    def refit(self, weights: dict[str, Tensor], net: nn.Module) -> dict[str, Tensor]:
+        """Its trained weights, made to fit a net that was built for another image size."""
+        return weights
 
     def head(self, net: nn.Module) -> nn.Module:
         """The layers after the backbone."""

@@ -62,3 +62,20 @@ def initialise(net: nn.Module, sample: Callable[[], Tensor]) -> None:
 
 def batchnorms(net: nn.Module) -> nn.ModuleList:
     return nn.ModuleList(layer for layer in net.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm))
+
+
+def backbone_layers(layers: list[list[nn.Parameter]], head: nn.Module) -> list[list[nn.Parameter]]:
+    """The layers without the head, and with each parameter only once."""
+    taken, result = set(head.parameters()), []
+    for layer in layers:
+        if rest := [parameter for parameter in layer if parameter not in taken]:
+            taken.update(rest)
+            result.append(rest)
+    return result
+
+
+def freeze_all_but(layers: list[list[nn.Parameter]], share: float) -> None:
+    """Leave the last `share` of the layers to train."""
+    for layer in layers[: round(len(layers) * (1 - share))]:
+        for parameter in layer:
+            parameter.requires_grad = False

@@ -12,6 +12,7 @@ from ..checkpoint import Saved
 from ..errors import require
 from ..logs import console, plots
 from ..logs.board import Board
+from ..logs.forecast import Forecast
 from ..logs.journal import Journal
 from . import failures, hardware, internals
 from .directory import Run
@@ -81,7 +82,7 @@ def attach_callbacks(
         journal.write_csv()
         summary.update(best)
     theirs = [type(c).__name__ for c in trainer.callbacks if not isinstance(c, ProgressBar | ModelSummary)]
-    trainer.callbacks += [hardware.Tuning(), ResumeState(theirs), summary]
+    trainer.callbacks += [hardware.Tuning(), ResumeState(theirs), summary, Forecast()]
     trainer.callbacks += [FinalValidation(), DivergenceGuard(), journal, saver]  # in the order that they are called
     internals.take_over(trainer)
     return saver, summary

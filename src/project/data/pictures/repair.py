@@ -49,5 +49,5 @@ def _lacks_only_its_end(data: bytes) -> bool:
     for filler in (b"", random.Random(0).randbytes(4096).replace(b"\xff", b"")):
         with Image.open(io.BytesIO(data + filler + JPEG_END), formats=["JPEG"]) as image:
             require_within_limit(image.width * image.height)
-            pictures.append(np.asarray(image.convert("L")))
-    return int((pictures[0] != pictures[1]).sum()) <= PIXELS_IN_DOUBT
+            pictures.append(np.asarray(image.convert("RGB")))
+    return int((pictures[0] != pictures[1]).any(axis=2).sum()) <= PIXELS_IN_DOUBT

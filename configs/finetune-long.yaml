@@ -1,0 +1,19 @@
+# The most accurate recipe for photos: finetune for longer, with every layer, and at a higher resolution.
+model:
+  net: timm/vit_small_patch14_reg4_dinov2.lvd142m
+  optimizer: adamw
+  head_lr_factor: 3
+  layer_decay: 0.85
+  train_sizes: [0.6, 0.75, 0.9]
+  warmup: 0.15
+  label_smoothing: 0.1
+data:
+  batch_size: 16
+  image_size: 182
+  shift: 0
+  min_batches: 10
+  augment: [resized_crop, rotation, colour]
+trainer:
+  max_epochs: 7
+  gradient_clip_val: 1.0
+  log_every_n_steps: 5
