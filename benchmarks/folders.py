@@ -98,7 +98,8 @@ def many_classes(home: Path, classes: int) -> str:
     options = ["--data.source", folder, "--data.root", home / "timed", "--config", "quick", "--trainer.max_epochs", 1]
     fit = watch(fit_command(home, name, *options))
     report = watch([sys.executable, "-m", "project", "report", str(run_folder(home, name))])
-    return f"{classes:,} classes: fit {fit['peak_gb']:.2f} GB; report {report['wall_seconds']:.0f} s, {report['peak_gb']:.2f} GB"
+    reported = f"{report['wall_seconds']:.0f} s, {report['peak_gb']:.2f} GB"
+    return f"{classes:,} classes: fit {fit['peak_gb']:.2f} GB; report {reported}"
 
 
 def main() -> None:

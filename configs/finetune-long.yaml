@@ -2,9 +2,10 @@
 model:
   net: timm/vit_small_patch14_reg4_dinov2.lvd142m
   optimizer: adamw
-  head_lr_factor: 3
+  lr: 7.0e-5
+  head_lr_factor: 4
   layer_decay: 0.85
-  train_sizes: [0.6, 0.75, 0.9]
+  train_sizes: [0.62, 0.77, 0.92]
   warmup: 0.15
   label_smoothing: 0.1
 data:

@@ -1,11 +1,13 @@
-# Adapts pretrained weights to your own photos. The rate and the image size are left to suit the net.
+# Adapts pretrained weights to your own photos. The image size is left to suit the net.
 model:
   net: timm/vit_small_patch14_reg4_dinov2.lvd142m
   optimizer: adamw
+  lr: 3.0e-4
   head_lr_factor: 3
   layer_decay: 0.85
-  trained_share: 0.65
-  train_sizes: [0.6, 0.7, 0.8]  # crops enlarge the subject, so the net meets it at about its size in evaluation
+  trained_share: 0.8
+  freeze_mlps: true
+  train_sizes: [0.78, 0.78, 0.89]  # crops enlarge the subject, so the net meets it at about its size in evaluation
   warmup: 0.15
   label_smoothing: 0.1
 data:

@@ -87,6 +87,8 @@ def same_weights(a, b):
 def assert_same_run(one, other):
     for which in ("last", "best"):
         assert same_weights(checkpoint(one, which)["state_dict"], checkpoint(other, which)["state_dict"]), which
+    references = [checkpoint(run).get("familiar") or {} for run in (one, other)]
+    assert same_weights(*references)
     assert [row | {"seconds": 0} for row in rows(one)] == [row | {"seconds": 0} for row in rows(other)]
     assert summary(one) | {"train_seconds": 0} == summary(other) | {"train_seconds": 0}
     assert curves(one) == curves(other)

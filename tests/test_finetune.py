@@ -84,7 +84,7 @@ def test_the_finetune_recipe_starts_from_the_hubs_weights(run, photos):
     moved = {
         key: (value - published[key]).abs().max() for key, value in net_weights("version_0").items() if "qkv" in key
     }
-    assert 0 == moved["blocks.0.attn.qkv.weight"] < moved["blocks.11.attn.qkv.weight"] < 2e-3
+    assert 0 == moved["blocks.0.attn.qkv.weight"] < moved["blocks.11.attn.qkv.weight"] < 3e-3
     assert (load("best").spec.image_size, load("best").spec.resize) == (140, "squash")
 
 
@@ -110,7 +110,14 @@ def test_weights_with_an_added_class_keep_the_old_ones_by_name_and_learn_the_new
     assert [answer.label for answer in load("best").predict(Path().glob("new-*"))].count("bats") >= 17
 
 
-FAMILIES = ["levit_128s", "repvit_m0_9", "caformer_s18", "convformer_s18", "deit_tiny_distilled_patch16_224"]
+FAMILIES = [
+    "levit_128s",
+    "repvit_m0_9",
+    "caformer_s18",
+    "convformer_s18",
+    "fastvit_t8",
+    "deit_tiny_distilled_patch16_224",
+]
 
 
 @pytest.mark.parametrize("name", [FAMILIES[1], *(pytest.param(name, marks=pytest.mark.slow) for name in FAMILIES)])
@@ -141,7 +148,9 @@ def test_a_transformer_trains_its_later_layers_at_growing_sizes_and_resumes_exac
     assert "rounded from 130 to 128" in run(*line, "--name", "whole")
     assert sides[-3:] == [80, 96, 128]
     groups = checkpoint("whole")["optimizer_states"][0]["param_groups"]
-    assert [group["initial_lr"] for group in groups[:-1:2]] == pytest.approx([1e-4 * 0.85**depth for depth in range(9)])
+    assert [group["initial_lr"] for group in groups[:-1:2]] == pytest.approx(
+        [3e-4 * 0.85**depth for depth in range(10)]
+    )
     with monkeypatch.context() as patch:
         patch.setattr(Classifier, "on_before_backward", lambda *args: signal.raise_signal(signal.SIGTERM))
         run(*line, "--name", "stopped", status=143)

@@ -19,7 +19,7 @@ def test_predict_gives_the_answers_that_test_counted_from_the_checkpoint_alone(r
     folder = trained_once / "photos" / "test"
     assert "only.ckpt" in run("predict", "--ckpt_path", "only.ckpt", folder, "--top_k", 5, "--output", "out.csv")
     rows = read_csv("out.csv")
-    assert ",".join(rows[0]) == "path,label,probability,error,label_2,probability_2,label_3,probability_3"
+    assert ",".join(rows[0]) == "path,label,probability,error,label_2,probability_2,label_3,probability_3,unfamiliar"
     assert sum(Path(row["path"]).parent.name == row["label"] for row in rows) / 21 == pytest.approx(accuracy)
     for row in rows:
         ranked = [float(row[f"probability{rank}"]) for rank in ("", "_2", "_3")]

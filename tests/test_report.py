@@ -74,3 +74,13 @@ def test_without_its_data_or_a_checkpoint_a_report_says_what_is_missing(fit, run
     shutil.rmtree(LOGS / "version_0" / "checkpoints")
     run("report")
     assert "no checkpoint yet" in page("version_0")
+
+
+def test_the_training_split_thresholds_and_heat_maps(run, trained):
+    run("report", "--split", "train")
+    assert all(text in page("done") for text in ("training split</b>, 44 images", "flatter"))
+    run("report")
+    rows = [row for row in read_csv(trained / "report" / "predictions.csv") if float(row["probability"]) >= 0.5]
+    right = sum(row["true"] == row["label"] for row in rows) / len(rows)
+    assert re.search(f">50%<.*>{len(rows) / 21:.2%}<.*>{right:.2%}<", page("done"))
+    assert page("done").count("Where the model looked") == page("done").count("taken for <b>") > 0

@@ -163,8 +163,8 @@ def test_pretrained_weights_get_their_own_normalisation_and_a_safe_rate(hub):
     data = small_data(image_size=32)
     model, published = Classifier(data.spec, net=TINY), timm.get_pretrained_cfg(TINY.removeprefix("timm/"))
     assert torch.equal(model.net.conv1[0].weight, hub["conv1.0.weight"])
-    assert (model.hparams.optimizer, model.hparams.lr) == ("adamw", 3e-4)
-    assert Classifier(data.spec, net=TINY, optimizer="sgd").hparams.lr == 3e-3
+    assert (model.hparams.optimizer, model.hparams.lr) == ("adamw", 1e-4)
+    assert Classifier(data.spec, net=TINY, optimizer="sgd").hparams.lr == 1e-3
     assert Classifier(data.spec, net=TINY, pretrained=False).hparams.optimizer == "muon"
     trainer = stock(max_epochs=1)
     trainer.fit(model, data)

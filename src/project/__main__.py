@@ -22,6 +22,7 @@ if (Path(__file__).parent / "extras" / "__init__.py").exists():
     COMMANDS |= {
         "export": ("extras.export", "write a model as one ONNX file, or as a small checkpoint"),
         "report": ("extras.report", "write a page that shows what a run gets wrong"),
+        "audit": ("extras.audit", "find wrong labels, copies and odd images in a data set"),
         "compare": ("extras.compare", "print a table of runs"),
         "sweep": ("extras.sweep", "search for better settings"),
     }

@@ -2,15 +2,19 @@
 
 import argparse
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from . import scoring, train
 from .config import plan as planning
 from .data.inputs import expand
+from .data.sources.walk import HEAT_MAP_SUFFIX
 from .errors import PROGRAM, require
 from .files import replacing, write_csv
 from .logs import console
+from .nets import heatmaps
 from .predict import Prediction, Predictor
 from .runs import process
 from .runs.directory import Run
@@ -50,6 +54,7 @@ def predict(args: list[str]) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="an image, or a folder to search at any depth")
     parser.add_argument("--top_k", type=int, default=1, metavar="K", help="how many of the likeliest classes to give")
     parser.add_argument("--output", type=Path, metavar="FILE", help="write a .csv or .json file instead of printing")
+    parser.add_argument("--heatmaps", type=Path, metavar="DIR", help="also write pictures of where the model looked")
     options = parser.parse_intermixed_args(args)
     output = options.output and options.output.expanduser()
     require(not output or output.suffix.lower() in (".csv", ".json"), "--output must end in .csv or .json.")
@@ -65,9 +70,24 @@ def predict(args: list[str]) -> None:
     else:
         for result in results:
             guesses = ", ".join(f"{label} {probability:.1%}" for label, probability in result.top)
-            print(f"{result.path}: {guesses or 'unreadable'}")
+            print(f"{result.path}: {guesses or 'unreadable'}" + " (unfamiliar)" * bool(result.unfamiliar))
+    if options.heatmaps:
+        write_heatmaps(predictor, files, options.heatmaps.expanduser())
     lines = "".join(f"\n  {failure.path}: {failure.error}" for failure in failures)
     require(not failures, f"{len(failures)} of {len(files)} files could not be read:{lines}")
+
+
+def write_heatmaps(predictor: Predictor, files: list[Any], folder: Path) -> None:
+    """They are laid out as the files are, so that equal names in two folders stay apart."""
+    top = os.path.commonpath([file.absolute().parent for file in files])
+    for paths, images, pixels in predictor.batches(files):
+        maps = heatmaps.heat(predictor.model, predictor.spec.normalise(pixels))
+        for path, image, picture, warmth in zip(paths, images, pixels, maps, strict=True):
+            if not image.error:
+                name = Path(os.path.relpath(str(path), top) + HEAT_MAP_SUFFIX)
+                with replacing(folder.joinpath(*(part for part in name.parts if part != "..")), binary=True) as file:
+                    heatmaps.overlay(picture, warmth).save(file, "PNG")
+    print(f"Wrote the heat maps into {folder}")
 
 
 def noting(results: Iterator[Prediction], failures: list[Prediction]) -> Iterator[Prediction]:
@@ -81,6 +101,7 @@ def write(output: Path, results: Iterator[Prediction], top_k: int) -> None:
     """Row by row, so that memory stays flat."""
     columns = ["path", "label", "probability", "error"]
     columns += [f"{name}_{rank}" for rank in range(2, top_k + 1) for name in ("label", "probability")]
+    columns.append("unfamiliar")
     rows = (dict.fromkeys(columns) | result.row() for result in results)
     if output.suffix.lower() == ".csv":
         write_csv(output, columns, rows)

@@ -12,6 +12,7 @@ from torch import Tensor
 from . import checkpoint, nets, optim
 from .checks import ABOVE_ZERO, BELOW_ONE, NOT_NEGATIVE, check_arguments, must_be, one_of
 from .errors import InputError, require
+from .familiarity import Familiarity
 from .metrics import Scores, Temperature
 from .misfits import refuse_misfits
 from .nets import cpu, head, start
@@ -50,6 +51,7 @@ class Classifier(L.LightningModule):
         fit_head: Before training, fit a trained net's last layer to the classes that are new to it.
         layer_decay: Each earlier layer's rate, as a share of the next one's.
         trained_share: The share of a trained net's layers that go on learning, counted from the last.
+        freeze_mlps: Keep the MLP matrices of a trained transformer, and train its attention.
         train_sizes: Shares of the image size to train at, each for an equal part of the run.
         weights: A checkpoint of the same net to start from.
     """
@@ -82,6 +84,7 @@ class Classifier(L.LightningModule):
         fit_head: bool = True,
         layer_decay: Annotated[float, SHARE] = 1.0,
         trained_share: Annotated[float, SHARE] = 1.0,
+        freeze_mlps: bool = False,
         train_sizes: Annotated[list[float] | None, SHARES] = None,
         weights: str | PathLike[str] | checkpoint.Saved | None = None,
     ) -> None:
@@ -91,7 +94,7 @@ class Classifier(L.LightningModule):
         require(isinstance(spec, Spec), f"Classifier's first argument is a Spec, such as data.spec, not {spec!r}.")
         self.spec, self.kind = spec, nets.find(net)
         trained = bool(weights) or (pretrained and self.kind.has_weights)
-        self.hparams.update(optim.usual_settings(self.hparams, trained, self.kind.rate_factor))
+        self.hparams.update(optim.usual_settings(self.hparams, trained))
         self.adapter = Adapter(spec, self.kind.expected(spec))
         self.net = nets.build(net, self.kind.expected(spec))
         self.seen: dict[str, Any] | None = None  # the record of the pictures that it has trained on
@@ -105,6 +108,7 @@ class Classifier(L.LightningModule):
         self.eval_scores = Scores(len(spec.classes))
         self.plain_scores = Scores(len(spec.classes))  # without test-time augmentation
         self.best_temperature = Temperature()
+        self.familiarity = Familiarity(self.class_layers()[0])
         self.train()
 
     def start_from(self, weights: str | PathLike[str] | checkpoint.Saved | None) -> None:
@@ -129,6 +133,8 @@ class Classifier(L.LightningModule):
     def freeze_layers(self, started_trained: bool) -> None:
         self.started_trained = started_trained  # random layers would be useless frozen
         share = 0 if self.hparams.freeze_backbone else self.hparams.trained_share if started_trained else 1
+        if started_trained and self.hparams.freeze_mlps:
+            start.freeze_mlps(self.net)
         if share < 1:
             start.freeze_all_but(start.backbone_layers(self.kind.layers(self.net), self.kind.head(self.net)), share)
 
@@ -204,6 +210,7 @@ class Classifier(L.LightningModule):
         images, labels = batch  # labels are class numbers, or shares of each class
         logits = self.net(self.resized(self.adapter(images))).float()
         self.train_scores.update(logits.detach(), labels)
+        self.familiarity.learn(labels, batch_idx)
         self.log("train_loss_step", F.cross_entropy(logits.detach(), labels))
         losses = F.cross_entropy(logits, labels, reduction="none", label_smoothing=self.hparams.label_smoothing)
         weights = self.class_weights[labels] if labels.ndim == 1 else (labels * self.class_weights).sum(dim=1)
@@ -236,6 +243,9 @@ class Classifier(L.LightningModule):
         with torch.autocast(self.device.type, enabled=False), torch.compiler.set_stance("force_eager"):
             return self(images, tta)
 
+    def on_validation_start(self) -> None:
+        self.familiarity.begin_validation(self.trainer)
+
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         images, labels = batch
         logits = self.evaluate(images)
@@ -243,6 +253,7 @@ class Classifier(L.LightningModule):
         self.best_temperature.update(logits, labels)
         if self.hparams.tta:
             self.plain_scores.update(self.evaluate(images, tta=False), labels)
+        self.familiarity.measure()
 
     def on_validation_epoch_end(self) -> None:
         self.log_scores(self.split, self.eval_scores)
@@ -252,6 +263,7 @@ class Classifier(L.LightningModule):
             self.fitted_temperature = self.best_temperature.compute().clone()
             self.temperature.copy_(self.fitted_temperature)
         self.best_temperature.reset()
+        self.familiarity.end_validation()
 
     def on_train_end(self) -> None:
         self.temperature.copy_(getattr(self, "fitted_temperature", self.temperature))  # as in on_save_checkpoint
@@ -288,11 +300,12 @@ class Classifier(L.LightningModule):
     def on_save_checkpoint(self, contents: dict[str, Any]) -> None:
         # A callback that averages weights averages this too. Ours was fitted to the weights that it saves.
         contents["state_dict"]["temperature"] = self.temperature.clone()
-        contents["started_trained"] = self.started_trained
+        contents.update(started_trained=self.started_trained, familiar=self.familiarity.reference)
         checkpoint.stamp(contents, self.spec, self.seen, self.trainer.datamodule)  # type: ignore[attr-defined]
 
     def on_load_checkpoint(self, contents: dict[str, Any]) -> None:
         checkpoint.require_spec(contents, self.spec)
+        self.familiarity.reference = contents.get("familiar")
         if self.trainer.state.fn != "fit":
             self.seen = contents.get("seen")
 
@@ -317,5 +330,6 @@ class Classifier(L.LightningModule):
                 "To train on from the layers that still fit, use --weights."
             ) from error
         model.hparams.pretrained, model.seen = saved.model["pretrained"], saved.seen
+        model.familiarity.reference = saved.contents.get("familiar")
         model.freeze_layers(saved.contents.get("started_trained", False))
         return model.to(map_location or "cpu")

@@ -32,12 +32,12 @@ def usual_optimizer(trained: bool) -> str:
     return "adamw" if trained else "muon"
 
 
-def usual_settings(given: Mapping[str, Any], trained: bool, rate_factor: float) -> dict[str, Any]:
+def usual_settings(given: Mapping[str, Any], trained: bool) -> dict[str, Any]:
     """Values for those of a Classifier's arguments that were left unset, to suit trained or random weights."""
     optimizer = given["optimizer"] or usual_optimizer(trained)
     usual = {
         "optimizer": optimizer,
-        "lr": round(FINE_TUNING_LR[optimizer] * rate_factor, 9) if trained else USUAL_LR[optimizer],
+        "lr": (FINE_TUNING_LR if trained else USUAL_LR)[optimizer],
         "head_lr_factor": 10.0 if trained and given["lr"] is None else 1.0,
         "freeze_batchnorm": trained,
     }

@@ -1,5 +1,6 @@
 """From pictures to predictions with a checkpoint, which is the only file needed."""
 
+import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -16,9 +17,13 @@ from . import checkpoint
 from .data.inputs import Input, expand
 from .data.pictures.prepare import Prepared, in_parallel, prepare
 from .errors import InputError, require
+from .familiarity import similarity
 from .module import Classifier
+from .nets.head import recording
 from .runs import hardware
 from .runs.directory import find_checkpoint
+
+_ONE_AT_A_TIME = threading.Lock()  # a hook on the net would also see another thread's images
 
 
 @dataclass(frozen=True)
@@ -28,12 +33,13 @@ class Prediction:
     probability: float | None = None
     error: str | None = None  # why the file could not be read
     top: tuple[tuple[str, float], ...] = ()  # (label, probability), likeliest first
+    unfamiliar: bool | None = None  # whether it is unlike the training images; None if the model can't tell
 
     def row(self) -> dict[str, Any]:
         row = {"path": self.path, "label": self.label, "probability": self.probability, "error": self.error}
         for rank, (label, probability) in enumerate(self.top[1:], start=2):
             row |= {f"label_{rank}": label, f"probability_{rank}": probability}
-        return row
+        return row | {"unfamiliar": self.unfamiliar}
 
 
 def load(ref: str | PathLike[str]) -> "Predictor":
@@ -42,7 +48,7 @@ def load(ref: str | PathLike[str]) -> "Predictor":
 
 
 class Predictor(torch.nn.Module):
-    """A checkpoint's whole path from pixels to probabilities. `export` writes this same module."""
+    """A checkpoint's whole path from pixels to probabilities."""
 
     def __init__(self, ref: str | PathLike[str], name: str | None = None) -> None:
         super().__init__()
@@ -62,6 +68,15 @@ class Predictor(torch.nn.Module):
             )
         return (self.model(self.spec.normalise(image)) / self.model.temperature).softmax(dim=1)
 
+    def judge(self, image: Tensor) -> tuple[Tensor, Tensor | None]:
+        """(the probabilities, whether each image is unlike the training images). `export` writes this."""
+        reference = self.model.familiarity.reference
+        with _ONE_AT_A_TIME, recording(self.model.class_layers()[0]) as features:
+            probabilities = self(image)
+        if reference is None:
+            return probabilities, None
+        return probabilities, similarity(features[0], reference["means"]) < reference["threshold"]
+
     def predict(self, inputs: Input | Iterable[Input], top_k: int = 1) -> list[Prediction]:
         """One Prediction for each picture: a path, a PIL image, uint8 pixels, bytes, an open file, or in a folder."""
         return list(self.stream(inputs, top_k))
@@ -69,11 +84,19 @@ class Predictor(torch.nn.Module):
     def stream(self, inputs: Input | Iterable[Input], top_k: int = 1) -> Iterator[Prediction]:
         require(top_k >= 1, f"--top_k must be 1 or more, not {top_k}.")
         for paths, images, pixels in self.batches(inputs):
-            best = self(pixels).sort(descending=True, stable=True)
+            scores, strange = self.judge(pixels)
+            best, marks = (
+                scores.sort(descending=True, stable=True),
+                [None] * len(paths) if strange is None else strange.tolist(),
+            )
             ranked = zip(best.indices[:, :top_k].tolist(), best.values[:, :top_k].tolist(), strict=True)
-            for path, image, (labels, probabilities) in zip(paths, images, ranked, strict=True):
+            for path, image, (labels, probabilities), mark in zip(paths, images, ranked, marks, strict=True):
                 top = tuple(zip((self.classes[label] for label in labels), probabilities, strict=True))
-                yield (Prediction(path, error=image.error) if image.error else Prediction(path, *top[0], top=top))
+                yield (
+                    Prediction(path, error=image.error)
+                    if image.error
+                    else Prediction(path, *top[0], top=top, unfamiliar=mark)
+                )
 
     def embed(self, inputs: Input | Iterable[Input]) -> Tensor:
         """What the last layer sees of each picture, [pictures, features], on the CPU."""
@@ -81,7 +104,8 @@ class Predictor(torch.nn.Module):
         for paths, images, pixels in self.batches(inputs):
             for path, image in zip(paths, images, strict=True):
                 require(not image.error, f"{path or 'An image'} can't be read: {image.error}")
-            parts.append(self.model.features(self.spec.normalise(pixels)).cpu())
+            with _ONE_AT_A_TIME:
+                parts.append(self.model.features(self.spec.normalise(pixels)).cpu())
         require(parts, "There are no images to embed.")
         return torch.cat(parts)
 
@@ -96,5 +120,5 @@ class Predictor(torch.nn.Module):
 
     def on_best_device(self) -> "Predictor":
         hardware.use_true_fp32()
-        self.model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        self.model.to(hardware.best_device())
         return self

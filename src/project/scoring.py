@@ -27,11 +27,15 @@ def score(plan: Plan, split: str) -> tuple[Mapping[str, float], str]:
 def data_to_score(saved: Saved, split: str, settings: dict[str, Any]) -> tuple[ImageData, str]:
     """Data to score a checkpoint on, and its split: the one asked for, or val where there is no test."""
     data = ImageData(**settings)
+    if split != "train":
+        data.hparams.exclude = None  # it changes only the training images, and its file may be gone
     source = sources.load(data.hparams, saved.spec)
     has_changed = source.fingerprint() != saved.contents.get("data_fingerprint")
     if has_changed and data.hparams.source == saved.data.get("source"):
         source.notes.append("These images have changed since training, so the figures may differ.")
-    elif has_changed and list(source.splits) == ["train"]:  # new images with no splits: all are there to be scored
+    elif (
+        has_changed and split != "train" and list(source.splits) == ["train"]
+    ):  # new images with no splits: all are there to be scored
         source.splits = {split: source.splits["train"]}
     if has_changed and saved.seen is None:
         source.notes.append(NO_RECORD)

@@ -70,6 +70,8 @@ def load_data(plan: planning.Plan) -> ImageData:
         data.load(plan.saved.spec, plan.saved.seen)
         then, now = plan.saved.contents["data_fingerprint"], data.fingerprint
         require(then == now, f"The data has changed: its fingerprint was {then}, and is {now}.\n{START_ANEW}")
+        same = plan.saved.contents.get("excluded") == data.division.excluded
+        require(same, f"--data.exclude no longer leaves out the same images.\n{START_ANEW}")
         return data
     data.load(plan.spec, recover_record(plan.weights, data.hparams.source) if plan.weights else None)
     require(

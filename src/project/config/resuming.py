@@ -56,7 +56,15 @@ def settings(options: Options, origin: Run | None, saved: Saved | None) -> tuple
 
     ours = [key for key, _ in config.items() if key.startswith(("model.", "data."))]
     new = [key for key in ours if saved and key not in stored and key != "data.root"]
-    accepted = {*WHERE_AND_HOW, *new, "trainer.max_epochs", "trainer.max_steps", "trainer.max_time", "data.source"}
+    accepted = {
+        *WHERE_AND_HOW,
+        *new,
+        "trainer.max_epochs",
+        "trainer.max_steps",
+        "trainer.max_time",
+        "data.source",
+        "data.exclude",
+    }
     if origin is None and saved:
         print(f"{saved.path} is outside its run folder, so the Trainer has only its defaults and your options.")
         accepted |= {key for key in wanted if key.startswith("trainer.")}
@@ -95,7 +103,7 @@ def may_change(options: Options, key: str, old: Any, new: Any) -> bool:
         return True
     if key == "data.source":  # a folder may move
         return old not in SOURCES and new not in SOURCES
-    if key == "weights":  # only the first start reads them
+    if key in ("weights", "data.exclude"):  # only the first start reads the one, and the other may move
         return bool(old and new)
     if key == "model.net":  # a recipe's net gave way to that of --weights
         return bool(options.given.get("weights")) and not options.has_flag("model.net")

@@ -45,6 +45,7 @@ class ImageData(L.LightningDataModule):
         label_column: Its column of labels.
         images: The folder that a table's file names are in.
         augment: Any of resized_crop, rotation, colour, vertical_flip, erasing, mixup and cutmix.
+        exclude: A table, such as audit's suspects.csv, whose items are left out of training.
         seed: Decides the order of the batches and their augmentation.
     """
 
@@ -70,6 +71,7 @@ class ImageData(L.LightningDataModule):
         label_column: int | str | None = None,
         images: str | None = None,
         augment: Annotated[list[str] | str | None, known_augmentations] = None,
+        exclude: str | None = None,
         seed: int = 0,
     ) -> None:
         super().__init__()
@@ -79,6 +81,7 @@ class ImageData(L.LightningDataModule):
         settings.source = sources.locate(settings.source)
         settings.root = str(Path(root).expanduser().resolve())
         settings.images = images and str(Path(images).expanduser().resolve())
+        settings.exclude = exclude and str(Path(exclude).expanduser().resolve())
         self.record: seen.Record | None = None  # of the pictures that the model has trained on
 
     @cached_property
@@ -184,7 +187,7 @@ class ImageData(L.LightningDataModule):
 
     def provenance(self) -> dict[str, Any]:
         """For a checkpoint: what its batches came from."""
-        return {"seed": self.seed, "data_fingerprint": self.fingerprint}
+        return {"seed": self.seed, "data_fingerprint": self.fingerprint, "excluded": self.division.excluded}
 
     def sample(self) -> Tensor:
         """Training images for data-dependent initialisation: a million pixels, the same on every device."""

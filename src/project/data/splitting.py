@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..errors import InputError, some
 from ..spec import Spec
-from . import seen
+from . import exclusion, seen
 from .copies import Copies, find_copies
 from .pictures.prepare import digest
 from .source import Source, Split
@@ -24,6 +24,7 @@ class Division:
     splits: dict[str, Split]  # those of train, val and test that have images
     emptied: set[str]  # those that had some, until they were left out
     notes: list[str]
+    excluded: str | None  # a digest of what --data.exclude left out
 
     def describe(self, classes: tuple[str, ...], by_class: bool) -> str:
         splits = self.splits
@@ -81,8 +82,13 @@ def divide(source: Source, spec: Spec, settings: Any, record: seen.Record | None
     if whole and "val" in splits:  # what can't be scored can still be trained on
         scored = set(splits["val"].contents())
         splits["train"] = whole.select(torch.tensor([image not in scored for image in whole.contents()]))
+    excluded = None
+    if settings.exclude and splits.get("train"):  # last, so that it changes no validation image
+        mask, remarks = exclusion.excluded(splits, settings)
+        excluded, notes = digest(ascii(splits["train"].select(mask).contents()).encode()), notes + remarks
+        splits["train"] = splits["train"].select(~mask)
     kept = {name: splits[name] for name in ("train", "val", "test") if splits.get(name)}
-    return Division(kept, splits.keys() - kept.keys(), notes)
+    return Division(kept, splits.keys() - kept.keys(), notes, excluded)
 
 
 def hold_out(images: list[tuple[int, str]], fraction: float) -> Tensor:

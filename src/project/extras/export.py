@@ -62,16 +62,25 @@ def write_onnx(predictor: Predictor, output: Path) -> None:
     print(f"Wrote {output}. In onnxruntime, its probabilities are within {difference:.1e} of PyTorch's.")
 
 
+class Exported(torch.nn.Module):
+    def __init__(self, predictor: Predictor) -> None:
+        super().__init__()
+        self.predictor = predictor
+
+    def forward(self, image: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(output for output in self.predictor.judge(image) if output is not None)
+
+
 def convert(predictor: Predictor) -> bytes:
     spec = predictor.spec
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # the exporter's own deprecations
         program: Any = torch.onnx.export(
-            predictor,
+            Exported(predictor).eval(),
             (trial_images(2, spec.image_size),),
             input_names=["image"],
-            output_names=["probabilities"],
+            output_names=["probabilities", "unfamiliar"][: 2 if predictor.model.familiarity.reference else 1],
             dynamic_shapes=({0: "batch"},),
             dynamo=True,
             verbose=False,

@@ -14,6 +14,7 @@ from ..metrics import Scores
 from ..predict import Predictor
 
 BINS = 15
+THRESHOLDS = (0.5, 0.7, 0.9, 0.95, 0.99)
 FEW_CLASSES, MOST_IN_MATRIX = 20, 100
 
 
@@ -89,6 +90,11 @@ class Findings:
         wrong = (self.guesses != self.labels).nonzero().flatten()
         worst = wrong[self.confidence[wrong].argsort(descending=True, stable=True)[:most]].tolist()
         return [self.row(index) | {"image": self.split.images[self.split.rows[index]].numpy()} for index in worst]
+
+    def by_threshold(self) -> list[tuple[float, float, float]]:
+        """(a probability, the share of images that reach it, the share of those that are right)."""
+        right, masks = (self.guesses == self.labels).float(), {t: self.confidence >= t for t in THRESHOLDS}
+        return [(threshold, mask.float().mean().item(), right[mask].mean().item()) for threshold, mask in masks.items()]
 
     def reliability(self) -> list[tuple[float, float, int]]:
         """(mean confidence, accuracy, images) of each band of confidence that has any."""

@@ -2,22 +2,21 @@
 
 import argparse
 import base64
-import io
 import re
 from pathlib import Path
 from typing import Any
 
-import jinja2
-from PIL import Image
+import torch
 
 from ..data.sources import cifar10
 from ..errors import PROGRAM, InputError, require, shell_line
-from ..files import write_csv, write_text
+from ..files import write_csv
 from ..logs import plots
+from ..nets import heatmaps
 from ..predict import Predictor
 from ..runs.directory import Run, find_checkpoint, find_run
 from ..scoring import data_to_score
-from . import pictures
+from . import pages, pictures
 from .findings import Findings
 
 
@@ -25,7 +24,9 @@ def report(args: list[str]) -> None:
     """Write a run's report/ folder: its curves, what it gets wrong, and a prediction for every image."""
     parser = argparse.ArgumentParser(f"{PROGRAM} report", description=report.__doc__, allow_abbrev=False)
     parser.add_argument("run", nargs="?", default="last", metavar="RUN", help="a run; by default the newest")
-    parser.add_argument("--split", choices=["val", "test"], help="by default test once fit has scored it, else val")
+    parser.add_argument(
+        "--split", choices=["train", "val", "test"], help="by default test once fit has scored it, else val"
+    )
     parser.add_argument("--data.source", metavar="PATH", help="where the image folder is, if it has moved")
     parser.add_argument("--data.root", metavar="PATH", help="where the downloads are, if they have moved")
     options = parser.parse_args(args)
@@ -48,10 +49,7 @@ def report(args: list[str]) -> None:
     except InputError as error:
         page["missing"] = str(error)
         print(f"The report has only curves and settings. {error}")
-    template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["percent"] = "{:.2%}".format
-    write_text(folder / "index.html", environment.from_string(template).render(page))
+    pages.write(Path(__file__).with_name("report.html"), folder / "index.html", page)
     print(f"Wrote {folder / 'index.html'}")
 
 
@@ -72,13 +70,15 @@ def examine(run: Run, split: str, moved: dict[str, str]) -> dict[str, Any]:
     write_csv(folder / "predictions.csv", ["item", "true", "label", "probability"], rows)
     plots.save(pictures.mistakes(mistakes, names), folder / "mistakes.png")
     for mistake in mistakes:
-        mistake["uri"] = thumbnail(mistake["image"])
+        mistake["uri"] = pages.thumbnail(mistake["image"])
         mistake["item"] = mistake["item"].removeprefix(data.hparams.source).lstrip("/\\")
     return {
-        "split": "test" if split == "test" else "validation",
+        "split": {"train": "training", "val": "validation", "test": "test"}[split],
+        "heat_note": add_heat_maps(predictor, mistakes),
         "checkpoint": predictor.saved.path.name,
         "epoch": predictor.saved.contents["epoch"] + 1,
-        "notes": data.division.notes,
+        "notes": data.division.notes
+        + ["The model has trained on these images, so the figures flatter it."] * (split == "train"),
         "findings": findings,
         "mistakes": mistakes,
         "confusion": embed(pictures.confusion(findings, names), folder / "confusion.png"),
@@ -95,7 +95,13 @@ def embed(figure: Any, path: Path | None) -> str:
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
-def thumbnail(pixels: Any) -> str:
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "JPEG", quality=92, subsampling=0)
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+def add_heat_maps(predictor: Predictor, mistakes: list[dict[str, Any]]) -> str:
+    """Returns what the page says about them."""
+    for mistake in mistakes:
+        pixels = predictor.spec.crop(torch.tensor(mistake["image"])[None]).to(predictor.model.temperature.device)
+        try:
+            warmth = heatmaps.heat(predictor.model, predictor.spec.normalise(pixels))[0]
+        except InputError as error:
+            return str(error)
+        mistake["heat"] = pages.thumbnail(heatmaps.overlay(pixels[0], warmth))
+    return "The bright parts spoke for the wrong class."

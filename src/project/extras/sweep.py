@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import checkpoint, format1, nets, optim
+from .. import checkpoint, format1, optim
 from ..checkpoint import Saved
 from ..config import plan as planning
 from ..config import recipes
@@ -132,9 +132,7 @@ def rehearse(space: Space, common: list[str]) -> tuple[Path, bool]:
     balanced = False
     with process.borrowed(), contextlib.redirect_stdout(io.StringIO()):
         config = planning.for_fit(common).config
-        usual = optim.usual_settings(
-            config.model, recipes.starts_trained(config), nets.find(config.model.net).rate_factor
-        )
+        usual = optim.usual_settings(config.model, recipes.starts_trained(config))
         space.make_absolute(dict(config.items()) | flatten({"model": usual}))
         for values in space.extremes():
             plan = planning.for_fit([*common, *as_flags(values)])

@@ -1,4 +1,4 @@
-"""Two changes of kernel that make a transformer faster on a CPU. They change only the rounding."""
+"""Other kernels for a few layers, where the usual ones are slow or unsafe on a CPU. Only the rounding changes."""
 
 import torch
 import torch.nn.functional as F
@@ -29,3 +29,17 @@ def use_plain_attention(net: nn.Module, image_size: int) -> None:
     for layer in net.modules() if image_size <= MOST_FOR_PLAIN_ATTENTION else ():
         if hasattr(layer, "fused_attn"):
             layer.fused_attn = False  # type: ignore[assignment]
+
+
+class SkippingConv(nn.Conv2d):
+    """A 1x1 convolution with a stride. With few input channels, channels-last, torch 2.14's backward pass crashes."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x[:, :, :: self.stride[0], :: self.stride[1]], self.weight, self.bias, groups=self.groups)
+
+
+def use_skipping_convs(net: nn.Module) -> None:
+    for layer in net.modules():
+        is_plain = type(layer) is nn.Conv2d and (layer.kernel_size, layer.padding) == ((1, 1), (0, 0))
+        if is_plain and layer.stride != (1, 1) and layer.in_channels < 16:  # type: ignore[operator]
+            layer.__class__ = SkippingConv

@@ -21,14 +21,19 @@ def class_layers(head: nn.Module) -> list[ClassLayer]:
     return [found[-1] for found in layers if found]
 
 
+def pooled(layer: nn.Module, x: Tensor) -> Tensor:
+    """A class layer's input as [batch, features]. A few nets pool only after their last layer."""
+    x = x.movedim(1, -1) if isinstance(layer, nn.Conv2d) else x
+    return x if x.ndim == 2 else x.flatten(1, -2).mean(dim=1)
+
+
 @contextmanager
 def recording(layer: nn.Module) -> Iterator[list[Tensor]]:
     """What a class layer is given at each call, as [batch, features]."""
     seen: list[Tensor] = []
 
     def record(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        x = inputs[0].movedim(1, -1) if isinstance(layer, nn.Conv2d) else inputs[0]
-        seen.append(x if x.ndim == 2 else x.flatten(1, -2).mean(dim=1))  # a few nets pool after their last layer
+        seen.append(pooled(layer, inputs[0]))
 
     with layer.register_forward_pre_hook(record):
         yield seen

@@ -13,7 +13,6 @@ class OwnNet:
     build: Callable[[int, int], nn.Module]  # of (num_classes, image_size)
     any_size: bool
     has_weights = False  # published ones
-    rate_factor = 3.0  # on the usual rate for fine-tuning
 
     @property
     def takes_smaller(self) -> bool:

@@ -11,7 +11,7 @@ from ..spec import Spec
 from . import cpu
 
 PREFIX = "timm/"
-DINOV2_SIZE = 140
+DINOV2_SIZE = 126
 
 
 class TimmNet:
@@ -33,7 +33,6 @@ class TimmNet:
             raise InputError(unknown) from error
         patch = re.search(r"patch(\d+)", name)
         self.patch = int(patch[1]) if patch else 1
-        self.rate_factor = 1.0 if patch else 3.0  # convolutional nets bear a higher rate than transformers
         family = timm.model_entrypoint(name.partition(".")[0]).__module__.rpartition(".")[2]
         self.takes_smaller = not self.published.fixed_input_size or (family == "vision_transformer" and bool(patch))
 
@@ -45,6 +44,7 @@ class TimmNet:
             size["dynamic_img_size"] = True
         net = timm.create_model(self.name, pretrained, num_classes=num_classes, **size)
         cpu.use_token_linears(net)
+        cpu.use_skipping_convs(net)
         return net
 
     def download(self, num_classes: int, image_size: int) -> dict[str, Tensor]:
@@ -59,7 +59,7 @@ class TimmNet:
     def inputs(self) -> dict:
         published = self.published
         size = published.input_size[-1]
-        size = DINOV2_SIZE if "dinov2" in self.name else size  # their own 518 pixels would take 20 times as long
+        size = DINOV2_SIZE if "dinov2" in self.name else size  # their own 518 pixels would take over 20 times as long
         return {"image_size": size, "mean": list(published.mean), "std": list(published.std)}
 
     def expected(self, spec: Spec) -> Spec:

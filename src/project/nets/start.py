@@ -79,3 +79,11 @@ def freeze_all_but(layers: list[list[nn.Parameter]], share: float) -> None:
     for layer in layers[: round(len(layers) * (1 - share))]:
         for parameter in layer:
             parameter.requires_grad = False
+
+
+def freeze_mlps(net: nn.Module) -> None:
+    """Training only a transformer's attention does as well on a small set, for less work (Touvron et al., 2022)."""
+    for block in net.modules():
+        if hasattr(block, "attn") and isinstance(mlp := getattr(block, "mlp", None), nn.Module):
+            for matrix in (parameter for parameter in mlp.parameters() if parameter.ndim > 1):
+                matrix.requires_grad = False

@@ -28,6 +28,10 @@ def best_precision(accelerator: Any) -> str:
     return "bf16-mixed" if native and accelerator != "mps" else "32-true"
 
 
+def best_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
 def use_true_fp32() -> None:
     """cuDNN would round fp32 to TF32, and evaluation must agree on any machine."""
     with warnings.catch_warnings(action="ignore"):  # torch 2.9 calls this setting deprecated

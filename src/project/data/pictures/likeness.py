@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
+from torchvision.transforms.functional import gaussian_blur
 
 SIDE, SKETCH = 32, 64
 LOOK = np.dtype([("size", "<i4", 2), ("codec", "<i4"), ("grey", "u1", (SIDE, SIDE)), ("colour", "u1", (2, 16, 16))])
@@ -63,12 +64,18 @@ def allowed_noise(one: Sketches, other: Sketches) -> Tensor:
     return torch.minimum(noise, 0.1 * torch.minimum(one.contrast, other.contrast))
 
 
+def are_tiny_and_resized(one: Sketches, other: Sketches) -> Tensor:
+    """Resizing such a picture blurs detail that its look still shows."""
+    return (torch.minimum(one.size[:, 0], other.size[:, 0]) < 2 * SIDE) & (one.size != other.size).any(dim=1)
+
+
 def near(these: Sketches, those: Sketches, slack: float) -> tuple[Tensor, Tensor]:
     """The pairs (one of these, one of those) that differ by no more than `slack` times the allowed noise."""
     first, second, distance = map(torch.cat, zip(*_nearest(these, those), strict=True))
     one, other = these.select(first), those.select(second)
     same_exposure = (one.brightness - other.brightness).abs() <= MOST_BRIGHTER
-    close = same_exposure & (distance < slack * allowed_noise(one, other))
+    blur = 0.15 * one.contrast * are_tiny_and_resized(one, other)
+    close = same_exposure & (distance < slack * torch.maximum(allowed_noise(one, other), blur))
     return first[close], second[close]
 
 
@@ -95,6 +102,8 @@ def copies(looks: np.ndarray) -> list[tuple[int, int]]:
         grey, colour = (
             [torch.tensor(looks[name][i.numpy()]).float() for i in (first, second)] for name in ("grey", "colour")
         )
+        tiny = are_tiny_and_resized(sketches.select(first), sketches.select(second))[:, None, None]
+        grey = [torch.where(tiny, gaussian_blur(picture, [7, 7], [1.5, 1.5]), picture) for picture in grey]
         overall = (grey[0] - grey[1]).flatten(1).square().mean(dim=1).sqrt()
         smaller = torch.minimum(sketches.size[first, 0], sketches.size[second, 0])
         trust = (smaller / 128).clamp(0.3, 1)  # a small JPEG keeps colour only coarsely

@@ -32,14 +32,16 @@ def locate(source: str) -> str:
 
 def load(settings: Any, spec: Spec | None) -> Source:
     """`settings` are ImageData's, and `spec` is a trained model's."""
+    if settings.source in SOURCES:
+        return SOURCES[settings.source](Path(settings.root))
+    return listing.load(list_files(settings, spec), settings, spec)
+
+
+def list_files(settings: Any, spec: Spec | None) -> listing.Listing:
     source, known = settings.source, spec.classes if spec else ()
-    if source in SOURCES:
-        return SOURCES[source](Path(settings.root))
     keeps_folders = settings.class_folder or (spec and spec.format == 1 and Path(source).is_dir())
     if source.startswith(hub.PREFIX) or (not keeps_folders and hub.is_local_copy(Path(source))):
-        files = hub.read(settings, known)
-    elif Path(source).is_dir():
-        files = folder.read(Path(source), settings, spec)
-    else:
-        files = listing.choose(table.readings([Path(source)], settings), known, source)
-    return listing.load(files, settings, spec)
+        return hub.read(settings, known)
+    if Path(source).is_dir():
+        return folder.read(Path(source), settings, spec)
+    return listing.choose(table.readings([Path(source)], settings), known, source)

@@ -63,7 +63,7 @@ def require_within_limits(images: int, classes: int = 0) -> None:
     require(classes <= MAX_CLASSES, f"There are {classes:,} classes, and the limit is {MAX_CLASSES:,}.")
 
 
-def load(listing: Listing, settings: Any, spec: Spec | None) -> Source:
+def load(listing: Listing, settings: Any, spec: Spec | None, allow_flat: bool = False) -> Source:
     """`settings` are ImageData's. A checkpoint's spec, if given, says how to decode."""
     require_within_limits(len(listing.labels), len(listing.classes))
     require(
@@ -80,7 +80,7 @@ def load(listing: Listing, settings: Any, spec: Spec | None) -> Source:
             outcomes = store.get(listing.files, contents, decoding.pixel_range)
         errors = {place: outcome.error for place, outcome in enumerate(outcomes) if outcome.error}
         images, looks = (store.images(), store.mapped("looks")) if store.rows else (torch.empty(0), None)
-    if looks is not None and decoding.format > 1:
+    if looks is not None and decoding.format > 1 and not allow_flat:
         errors |= flattened(outcomes, contents, images, looks)
     unreadable = [f"{listing.items[place]}: {error}" for place, error in sorted(errors.items())]
     require(

@@ -98,13 +98,17 @@ def is_called(title: str, pattern: str) -> bool:
     return bool(title and re.fullmatch(pattern, re.sub(r"[\W_]", "", title.lower())))
 
 
-def read(path: Path, images: Path | None, path_column: str | int | None) -> Sheet:
+def read_text(path: Path) -> str:
     data = path.read_bytes()
     require_within_limits(max(data.count(b"\n"), data.count(b"\r")) - 1)
     text = charset_normalizer.from_bytes(data, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if text is None:
         raise NoFiles(f"{path} is not text. Save it as CSV, in UTF-8.")
-    finder, whole = Finder(path, images), str(text).removeprefix("\ufeff")
+    return str(text).removeprefix("\ufeff")
+
+
+def read(path: Path, images: Path | None, path_column: str | int | None) -> Sheet:
+    finder, whole = Finder(path, images), read_text(path)
     samples = {separator: list(islice(split(whole, separator, path), SAMPLE)) for separator in SEPARATORS}
     for find in (finder.direct, finder.search):  # searching walks the whole folder, so it comes second
         counts = {separator: count_files(sample, find) for separator, sample in samples.items()}

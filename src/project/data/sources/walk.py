@@ -10,6 +10,7 @@ from ..pictures import formats, limits
 from .listing import tidy
 
 CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", RUNS.name}
+HEAT_MAP_SUFFIX = ".heat.png"
 
 
 @dataclass(eq=False)
@@ -48,7 +49,7 @@ def walk(path: Path, parents: tuple[Path, ...] = ()) -> Folder:
         raise InputError(f"Can't read the folder {path}: {error.strerror}.") from error
     with limits.our_limit():
         for entry in entries:
-            if entry.name.startswith(".") or entry.name.lower() in CLUTTER:
+            if entry.name.startswith(".") or entry.name.lower() in CLUTTER or entry.name.endswith(HEAT_MAP_SUFFIX):
                 continue
             if not entry.is_dir():
                 is_picture = formats.foreign_format(entry) or formats.is_image(entry)

@@ -1,0 +1,108 @@
+"""How doubtful each label is, by a model that can't have memorised it."""
+
+import contextlib
+import io
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import lightning as L
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from tqdm import tqdm
+
+from ...data.batches import EvalBatches
+from ...data.datamodule import ImageData
+from ...data.source import Source, Split
+from ...metrics import Temperature
+from ...module import Classifier
+from ...nets import cpu
+from ...runs import hardware
+from ...spec import Spec
+
+PHOTO_NET, PHOTO_SIZE = "timm/vit_small_patch14_reg4_dinov2.lvd142m", 140
+SHORT_RUN = {"epochs": 3, "steps": 250}  # an epoch's steps. So few epochs learn the classes, and not yet the mistakes.
+RIDGE_PENALTIES = (0.01, 0.03, 0.1, 0.3, 1, 3, 10)  # for features of unit length
+
+
+class Verdicts(NamedTuple):
+    suggested: Tensor  # the likeliest class
+    given: Tensor  # the probability of the image's own label
+    rival: Tensor  # that of the likeliest other class
+    typicality: Tensor  # the cosine of its features with the mean of its class
+    familiarity: Tensor  # and with the nearest such mean
+
+    @property
+    def doubt(self) -> Tensor:
+        """From 0 to 1, and above a half where another class is likelier."""
+        return self.rival / (self.rival + self.given).clamp(min=1e-30)
+
+
+def judge(features: Tensor, logits: Tensor, labels: Tensor) -> Verdicts:
+    temperature = Temperature()(logits[:: len(labels) // 5000 + 1], labels[:: len(labels) // 5000 + 1])
+    probabilities = (logits / temperature).softmax(dim=1)
+    given = probabilities.gather(1, labels[:, None])[:, 0]
+    rival = probabilities.scatter(1, labels[:, None], 0).amax(dim=1)
+    means = F.normalize(torch.zeros(logits.shape[1], features.shape[1]).index_add_(0, labels, features))
+    cosines = features @ means.T
+    return Verdicts(logits.argmax(dim=1), given, rival, cosines.gather(1, labels[:, None])[:, 0], cosines.amax(dim=1))
+
+
+def pretrained_features(images: Split, spec: Spec) -> Tensor:
+    """The class token beside the mean of the patch tokens, each of unit length."""
+    model: Any = Classifier(spec, net=PHOTO_NET).eval().to(hardware.best_device())
+    bf16 = hardware.best_precision("auto") == "bf16-mixed"
+    if bf16 and model.device.type == "cpu":
+        cpu.use_plain_attention(model.net, spec.image_size)
+    features, done = torch.empty(len(images), 2 * model.net.num_features), 0
+    with torch.inference_mode(), torch.autocast(model.device.type, torch.bfloat16, enabled=bf16):
+        for pixels, _ in tqdm(EvalBatches(images, 32, spec.crop, model.device), disable=None, leave=False):
+            tokens = model.net.forward_features(model.adapter(spec.normalise(pixels))).float()
+            parts = [F.normalize(part) for part in (tokens[:, 0], tokens[:, model.net.num_prefix_tokens :].mean(dim=1))]
+            features[done : done + len(pixels)] = torch.cat(parts, dim=1) / 2**0.5
+            done += len(pixels)
+    return features
+
+
+def left_out_logits(features: Tensor, labels: Tensor, teacher: Tensor, classes: int) -> Tensor:
+    """Ridge regression, in which each image is scored as if it had been left out. That has a closed form.
+
+    `teacher` has, for each image, the place of the copy of it that the fit includes, or -1 if there is none.
+    """
+    fitted = teacher.unique()
+    fitted = fitted[fitted >= 0]
+    x = features - features[fitted].mean(dim=0)
+    targets = F.one_hot(labels[fitted], classes).float()
+    variances, directions = torch.linalg.eigh((x[fitted].T @ x[fitted]).double())
+    x = x @ directions.float()
+    correlations, has_teacher = x[fitted].T @ targets, teacher >= 0
+    best: tuple[float, Tensor] = (torch.inf, targets)
+    for penalty in RIDGE_PENALTIES:
+        shrinkage = 1 / (variances.float() + penalty)
+        scores = x @ (correlations * shrinkage[:, None]) + targets.mean(dim=0)
+        leverage = (x.square() @ shrinkage + 1 / len(fitted))[teacher] * has_teacher
+        residuals = F.one_hot(labels, classes) - scores[teacher]
+        scores -= residuals * (leverage / (1 - leverage))[:, None]
+        best = min(best, ((scores[fitted] - targets).square().sum().item(), scores), key=lambda pair: pair[0])
+    return 10 * best[1]  # into the range of logits, for the temperature
+
+
+def short_run(source: Source, train: Split, images: Split, spec: Spec, root: str) -> tuple[Tensor, Tensor]:
+    """(features, logits) of `images`, from a small net that has briefly trained on `train`."""
+    data = ImageData("demo", root, batch_size=max(len(train) // SHORT_RUN["steps"], 8), val_fraction=0, min_batches=0)
+    precision: Any = hardware.best_precision("auto")
+    quiet: Any = dict.fromkeys(["logger", "enable_checkpointing", "enable_model_summary", "enable_progress_bar"], False)
+    with contextlib.redirect_stdout(io.StringIO()):
+        data.serve(replace(source, classes=spec.classes, splits={"train": train}, keep_splits=True), spec, None)
+        L.seed_everything(0)
+        model = Classifier(spec, net="fast-small", low_res_epochs=1)
+        trainer = L.Trainer(max_epochs=SHORT_RUN["epochs"], devices=1, precision=precision, **quiet)
+        trainer.callbacks.append(hardware.Tuning())  # type: ignore[attr-defined]
+        trainer.fit(model, data)
+    model.eval().to(trainer.strategy.root_device)
+    features, logits = [], []
+    with torch.inference_mode(), torch.autocast(model.device.type, torch.bfloat16, enabled=precision == "bf16-mixed"):
+        for batch, _ in EvalBatches(images, spec.eval_batch_size, data.plain, model.device):
+            logits.append(model(batch).float().cpu())
+            features.append(F.normalize(model.familiarity.latest.float()).cpu())
+    return torch.cat(features), torch.cat(logits)

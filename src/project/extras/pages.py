@@ -1,0 +1,25 @@
+"""What the report's and the audit's pages share. Each is one file that opens offline."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from ..files import write_text
+
+
+def write(template: Path, output: Path, values: dict[str, Any]) -> None:
+    loader = jinja2.FileSystemLoader([template.parent, Path(__file__).parent])
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {"percent": "{:.2%}".format, "counted": "{:,}".format}
+    write_text(output, environment.get_template(template.name).render(values))
+
+
+def thumbnail(pixels: np.ndarray | Image.Image) -> str:
+    buffer = io.BytesIO()
+    Image.fromarray(np.asarray(pixels)).save(buffer, "JPEG", quality=88, subsampling=0)
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
