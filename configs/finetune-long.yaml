@@ -2,10 +2,11 @@
 model:
   net: timm/vit_small_patch14_reg4_dinov2.lvd142m
   optimizer: adamw
-  lr: 7.0e-5
-  head_lr_factor: 4
-  layer_decay: 0.85
-  train_sizes: [0.62, 0.77, 0.92]
+  lr: 2.0e-4
+  head_lr_factor: 2
+  layer_decay: 0.9
+  freeze_mlps: true
+  train_sizes: [0.62, 0.77, 0.85]
   warmup: 0.15
   label_smoothing: 0.1
 data:
@@ -15,6 +16,6 @@ data:
   min_batches: 10
   augment: [resized_crop, rotation, colour]
 trainer:
-  max_epochs: 7
+  max_epochs: 8
   gradient_clip_val: 1.0
   log_every_n_steps: 5

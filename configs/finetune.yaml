@@ -7,7 +7,7 @@ model:
   layer_decay: 0.85
   trained_share: 0.8
   freeze_mlps: true
-  train_sizes: [0.78, 0.78, 0.89]  # crops enlarge the subject, so the net meets it at about its size in evaluation
+  train_sizes: [0.67, 0.78, 0.89]  # crops enlarge the subject, so the net meets it at about its size in evaluation
   warmup: 0.15
   label_smoothing: 0.1
 data:

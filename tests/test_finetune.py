@@ -85,7 +85,7 @@ def test_the_finetune_recipe_starts_from_the_hubs_weights(run, photos):
         key: (value - published[key]).abs().max() for key, value in net_weights("version_0").items() if "qkv" in key
     }
     assert 0 == moved["blocks.0.attn.qkv.weight"] < moved["blocks.11.attn.qkv.weight"] < 3e-3
-    assert (load("best").spec.image_size, load("best").spec.resize) == (140, "squash")
+    assert (load("best").spec.image_size, load("best").spec.resize) == (126, "squash")
 
 
 def test_weights_after_an_edit_take_the_layers_that_fit_and_name_the_rest(run, trained, photos, monkeypatch):

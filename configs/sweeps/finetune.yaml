@@ -3,4 +3,4 @@ trials: 10
 space:
   model.lr: {low: 0.3, high: 3, log: true, relative: true}
   model.layer_decay: [0.75, 0.85, 0.95]
-  model.trained_share: [0.35, 0.65, 1.0]
+  model.trained_share: [0.5, 0.8, 1.0]

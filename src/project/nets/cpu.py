@@ -11,7 +11,8 @@ class TokenLinear(nn.Linear):
     """As a 1x1 convolution, torch gives the product to oneDNN. Its usual library is slow in fp32 on AMD's CPUs."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.device.type != "cpu" or x.ndim < 3 or not x.numel() or torch.compiler.is_compiling():
+        is_cpu_fp32 = x.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
+        if not is_cpu_fp32 or x.ndim < 3 or not x.numel() or torch.compiler.is_compiling():
             return super().forward(x)
         column = x.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)  # of tokens, channels last
         result = F.conv2d(column, self.weight[:, :, None, None], self.bias)
