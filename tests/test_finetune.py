@@ -14,7 +14,7 @@ import yaml
 from PIL import Image
 
 from project import Classifier, Spec, load, nets
-from project.nets import cpu
+from project.nets import kernels
 
 from .helpers import LOGS, assert_same_run, checkpoint, make_folder, same_weights, summary
 
@@ -186,7 +186,7 @@ def test_the_head_is_fitted_before_the_first_step(run, hub):
 def test_the_faster_linear_layer_gives_the_same_values_and_gradients():
     plain = torch.nn.Linear(5, 7)
     faster, tokens = copy.deepcopy(plain), torch.randn(2, 3, 5)
-    cpu.use_token_linears(faster)
+    kernels.use_token_linears(faster)
     results = [layer(tokens) for layer in (plain, faster)]
     torch.testing.assert_close(*results)
     sum(result.square().sum() for result in results).backward()

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from project import Classifier, nets
+from project import Classifier, load, nets
 from project.metrics import Temperature
 from project.nets import start
 from project.optim import SCHEDULES, USUAL_LR, Schedule, build_optimizer, orthogonalise
@@ -108,6 +108,19 @@ def test_plateau_follows_torchs():
         stock.step(loss)
         assert ours.param_groups[0]["lr"] == pytest.approx(theirs.param_groups[0]["lr"])
     assert ours.param_groups[0]["lr"] < 0.01
+
+
+def test_plateau_works_with_a_validation_only_every_second_epoch(fit):
+    assert "val loss" in fit("--model.schedule", "plateau", "--trainer.check_val_every_n_epoch", 2)
+
+
+def test_a_net_may_end_in_a_convolution(fit, monkeypatch, photos):
+    def convolutional(classes, size):
+        return torch.nn.Sequential(torch.nn.Conv2d(3, classes, 3), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
+
+    monkeypatch.setitem(nets.NETS, "convolutional", convolutional)
+    fit("--model.net", "convolutional")
+    assert load("best").embed(photos / "owls").shape == (11, 3)
 
 
 @pytest.mark.parametrize("watched", ["val_loss", "train_loss"])

@@ -36,11 +36,11 @@ class Saved:
         return {key.removeprefix("net."): value for key, value in weights.items() if key.startswith("net.")}
 
 
-def stamp(contents: dict[str, Any], spec: Spec, seen: dict[str, Any] | None, datamodule: Any) -> None:
+def stamp(contents: dict[str, Any], spec: Spec, seen: dict[str, Any] | None, data: Any) -> None:
     """Add to Lightning's dictionary what it takes to build the model and its data again."""
     contents.update(format=FORMAT, spec=asdict(spec), seen=seen)
-    if hasattr(datamodule, "provenance"):
-        contents.update(datamodule.provenance())
+    if data:  # None with other loaders than ImageData's
+        contents.update(data.provenance())
 
 
 def require_spec(contents: dict[str, Any], spec: Spec) -> None:

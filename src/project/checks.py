@@ -31,6 +31,8 @@ def one_of(known: Collection[str]) -> Check:
 ABOVE_ZERO = must_be("above 0", lambda value: 0 < value < math.inf)
 NOT_NEGATIVE = must_be("0 or more", lambda value: 0 <= value < math.inf)
 BELOW_ONE = must_be("from 0 to below 1", lambda value: 0 <= value < 1)
+SHARE = must_be("above 0 and at most 1", lambda share: 0 < share <= 1)
+SHARES = must_be("shares above 0 and at most 1", lambda shares: all(0 < share <= 1 for share in shares))
 
 
 def check_arguments(owner: type, group: str, arguments: MutableMapping[str, Any]) -> None:

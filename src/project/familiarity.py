@@ -33,9 +33,9 @@ class Sum(Metric):
 class Familiarity(nn.Module):
     """It watches the passes that training and validation make anyway. `reference` is what a checkpoint stores."""
 
-    def __init__(self, layer: ClassLayer) -> None:
+    def __init__(self, layer: ClassLayer, classes: int) -> None:
         super().__init__()
-        self.sums, self.histogram = Sum(*layer.weight.shape[:2]), Sum(STEPS + 1)
+        self.sums, self.histogram = Sum(classes, layer.weight.shape[1]), Sum(STEPS + 1)
         self.reference: dict[str, Tensor] | None = None
         self.means: Tensor | None = None  # during a validation
         layer.register_forward_pre_hook(self.watch)

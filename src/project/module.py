@@ -10,19 +10,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from . import checkpoint, nets, optim
-from .checks import ABOVE_ZERO, BELOW_ONE, NOT_NEGATIVE, check_arguments, must_be, one_of
+from .checks import ABOVE_ZERO, BELOW_ONE, NOT_NEGATIVE, SHARE, SHARES, check_arguments, one_of
 from .errors import InputError, require
 from .familiarity import Familiarity
 from .metrics import Scores, Temperature
-from .misfits import refuse_misfits
-from .nets import cpu, head, start
+from .misfits import image_data, refuse_misfits
+from .nets import head, kernels, start
 from .nets.adapter import Adapter
+from .resolution import side_at
 from .spec import Spec
 
 Batch = tuple[Tensor, Tensor]
-SHARE = must_be("above 0 and at most 1", lambda share: 0 < share <= 1)
-SHARES = must_be("shares above 0 and at most 1", lambda shares: all(0 < share <= 1 for share in shares))
-LEAST_TRAIN_SIZE = 80  # for train_sizes; a smaller picture has no detail to spare
 
 
 class Classifier(L.LightningModule):
@@ -101,93 +99,16 @@ class Classifier(L.LightningModule):
         self.new_classes = torch.zeros(len(spec.classes), dtype=torch.bool)  # to a trained net's head
         if trained:
             self.start_from(weights)
-        self.freeze_layers(trained)
+        self.started_trained = trained
+        start.freeze(self.net, self.kind, self.hparams, trained)
         self.register_buffer("temperature", torch.tensor(float(temperature)))
         self.register_buffer("class_weights", torch.ones(len(spec.classes)), persistent=False)
         self.train_scores = Scores(len(spec.classes))
         self.eval_scores = Scores(len(spec.classes))
         self.plain_scores = Scores(len(spec.classes))  # without test-time augmentation
         self.best_temperature = Temperature()
-        self.familiarity = Familiarity(self.class_layers()[0])
+        self.familiarity = Familiarity(self.class_layers()[0], len(spec.classes))
         self.train()
-
-    def start_from(self, weights: str | PathLike[str] | checkpoint.Saved | None) -> None:
-        """A checkpoint's weights, or else the net's published ones."""
-        classes, their_classes = self.spec.classes, tuple[str, ...]()
-        if weights:
-            saved = weights if isinstance(weights, checkpoint.Saved) else checkpoint.read(weights)
-            net = saved.model["net"]
-            require(net == self.hparams.net, f"--weights holds the net {net}, not {self.hparams.net}.")
-            state, their_classes, self.seen = (
-                self.kind.refit(saved.net_weights(), self.net),
-                saved.spec.classes,
-                saved.seen,
-            )
-            print(
-                f"Starting from the weights of {saved.path}" + ("" if their_classes == classes else ", with a new head")
-            )
-        else:
-            state = self.kind.download(len(classes), self.kind.expected(self.spec).image_size)
-        self.new_classes = start.adopt(self.net, self.class_layers(), classes, state, their_classes)
-
-    def freeze_layers(self, started_trained: bool) -> None:
-        self.started_trained = started_trained  # random layers would be useless frozen
-        share = 0 if self.hparams.freeze_backbone else self.hparams.trained_share if started_trained else 1
-        if started_trained and self.hparams.freeze_mlps:
-            start.freeze_mlps(self.net)
-        if share < 1:
-            start.freeze_all_but(start.backbone_layers(self.kind.layers(self.net), self.kind.head(self.net)), share)
-
-    def class_layers(self) -> list[head.ClassLayer]:
-        return head.class_layers(self.kind.head(self.net))
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        if self.hparams.freeze_batchnorm:
-            start.batchnorms(self.net).eval()
-        return self
-
-    def setup(self, stage: str) -> None:
-        if stage != "fit":
-            return
-        refuse_misfits(self.trainer, self.net, self.hparams.freeze_batchnorm)
-        data = self.trainer.datamodule  # type: ignore[attr-defined]
-        is_ours = hasattr(data, "provenance")
-        require(is_ours or not self.hparams.balance_classes, "--model.balance_classes needs ImageData, to count them.")
-        if self.trainer.strategy.root_device.type == "cpu":
-            cpu.use_plain_attention(self.net, self.spec.image_size)
-        if is_ours:
-            self.seen = data.record_training()
-            start.initialise(self.net, lambda: self.adapter(data.sample()))
-            if self.hparams.balance_classes:
-                self.class_weights = data.class_weights()
-            if self.hparams.fit_head and self.new_classes.any() and len(self.new_classes) <= head.MOST_CLASSES:
-                self.fit_head(data.head_batches())
-        if self.hparams.compile:
-            # In place, so the checkpoint's keys don't change. Static, so a resumed run gets the same kernels.
-            self.net.compile(dynamic=False)
-
-    def fit_head(self, batches: Iterable[Batch]) -> None:
-        self.to(self.trainer.strategy.root_device).eval()
-        bf16 = self.trainer.precision == "bf16-mixed"
-
-        def forward(images: Tensor) -> Tensor:
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
-                return self.net(self.resized(self.adapter(images)))
-
-        head.fit_new_rows(self.class_layers(), self.new_classes, forward, batches, self.class_weights)
-        self.train().new_classes.fill_(False)
-
-    def on_train_start(self) -> None:
-        watches_val = self.hparams.schedule == "plateau" and self.hparams.plateau_on == "val_loss"
-        require(
-            not watches_val or any(self.trainer.num_val_batches),
-            "The plateau schedule watches val_loss, but this run has no validation. Add --model.plateau_on train_loss.",
-        )
-
-    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
-        if self.global_step == batch_idx == 0 and not hasattr(self.trainer.datamodule, "provenance"):  # type: ignore[attr-defined]
-            start.initialise(self.net, lambda: self.adapter(batch[0]))  # other loaders show their images only now
 
     def forward(self, images: Tensor, tta: bool | None = None) -> Tensor:
         """Logits for evaluation. Divide them by `temperature` before a softmax."""
@@ -200,12 +121,6 @@ class Classifier(L.LightningModule):
             views += [view.flip(3) for view in views]
         return torch.stack([self.net(view) for view in views]).mean(dim=0)
 
-    def features(self, images: Tensor) -> Tensor:
-        """What the last layer sees, [batch, features]."""
-        with head.recording(self.class_layers()[0]) as seen:
-            self.evaluate(images, tta=False)
-        return seen[0]
-
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         images, labels = batch  # labels are class numbers, or shares of each class
         logits = self.net(self.resized(self.adapter(images))).float()
@@ -217,20 +132,8 @@ class Classifier(L.LightningModule):
         return (losses * weights).mean()
 
     def resized(self, images: Tensor) -> Tensor:
-        side = self.side_at(self.global_step, self.current_epoch)
+        side = side_at(self, self.global_step, self.current_epoch)
         return images if side is None else F.interpolate(images, side, mode="bilinear")
-
-    def side_at(self, step: int, epoch: int) -> int | None:
-        """The size that a step trains at, if it is not the full one. Coarse shapes need fewer pixels, and less work."""
-        size, shares = self.spec.image_size, self.hparams.train_sizes
-        is_early = epoch < self.hparams.low_res_epochs and self.kind.any_size
-        if not (is_early or (shares and self.kind.takes_smaller and size > LEAST_TRAIN_SIZE)):
-            return None
-        progress = step and step / self.trainer.estimated_stepping_batches
-        if is_early:
-            return max(size * 3 // 4, 16) if progress < 0.5 else None  # even a short run ends at full size
-        share = shares[min(int(progress * len(shares)), len(shares) - 1)]
-        return self.kind.nearest(max(size * share, LEAST_TRAIN_SIZE))
 
     def on_train_epoch_end(self) -> None:
         self.log_scores("train", self.train_scores)
@@ -287,21 +190,83 @@ class Classifier(L.LightningModule):
         scores.reset()
 
     def configure_optimizers(self) -> Any:
-        settings, head = self.hparams, self.kind.head(self.net)
+        settings, last = self.hparams, self.kind.head(self.net)
         # In the net's own order where the layers don't matter: that is how a checkpoint numbers them.
         layers = self.kind.layers(self.net) if settings.layer_decay < 1 else [list(self.net.parameters())]
-        optimizer = optim.build_optimizer(
-            start.backbone_layers(layers, head), head.parameters(), settings, self.trainer.precision
-        )
+        layers = start.backbone_layers(layers, last)
+        optimizer = optim.build_optimizer(layers, last.parameters(), settings, self.trainer.precision)
         steps = self.trainer.estimated_stepping_batches
         schedule = optim.Schedule(optimizer, settings.schedule, settings.warmup, steps)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def setup(self, stage: str) -> None:
+        if stage != "fit":
+            return
+        refuse_misfits(self.trainer, self.net, self.hparams)
+        kernels.suit_training(self.net, self.trainer.strategy.root_device, self.spec.image_size)
+        if data := image_data(self.trainer):
+            self.seen = data.record_training()
+            start.initialise(self.net, lambda: self.adapter(data.sample()))
+            if self.hparams.balance_classes:
+                self.class_weights = data.class_weights()
+            if self.hparams.fit_head and self.new_classes.any():
+                self.fit_head(data.head_batches())
+        if self.hparams.compile:
+            # In place, so the checkpoint's keys don't change. Static, so a resumed run gets the same kernels.
+            self.net.compile(dynamic=False)
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        if self.global_step == batch_idx == 0 and not image_data(self.trainer):  # other loaders show images only now
+            start.initialise(self.net, lambda: self.adapter(batch[0]))
+
+    def start_from(self, weights: str | PathLike[str] | checkpoint.Saved | None) -> None:
+        """A checkpoint's weights, or else the net's published ones."""
+        if weights:
+            saved = weights if isinstance(weights, checkpoint.Saved) else checkpoint.read(weights)
+            net, their_classes, self.seen = saved.model["net"], saved.spec.classes, saved.seen
+            require(net == self.hparams.net, f"--weights holds the net {net}, not {self.hparams.net}.")
+            print(
+                f"Starting from the weights of {saved.path}"
+                + ", with a new head" * (their_classes != self.spec.classes)
+            )
+            state = self.kind.refit(saved.net_weights(), self.net)
+        else:
+            their_classes = ()
+            state = self.kind.download(len(self.spec.classes), self.kind.expected(self.spec).image_size)
+        self.new_classes = start.adopt(self.net, self.class_layers(), self.spec.classes, state, their_classes)
+
+    def fit_head(self, batches: Iterable[Batch]) -> None:
+        self.to(self.trainer.strategy.root_device).eval()
+        bf16 = self.trainer.precision == "bf16-mixed"
+
+        def forward(images: Tensor) -> Tensor:
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
+                return self.net(self.resized(self.adapter(images)))
+
+        head.fit_new_rows(self.class_layers(), self.new_classes, forward, batches, self.class_weights)
+        self.new_classes.fill_(False)
+        self.train()
+
+    def class_layers(self) -> list[head.ClassLayer]:
+        return head.class_layers(self.kind.head(self.net))
+
+    def features(self, images: Tensor) -> Tensor:
+        """What the last layer sees, [batch, features]."""
+        with head.recording(self.class_layers()[0]) as seen:
+            self.evaluate(images, tta=False)
+        return seen[0]
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.hparams.freeze_batchnorm:
+            start.batchnorms(self.net).eval()
+        return self
 
     def on_save_checkpoint(self, contents: dict[str, Any]) -> None:
         # A callback that averages weights averages this too. Ours was fitted to the weights that it saves.
         contents["state_dict"]["temperature"] = self.temperature.clone()
         contents.update(started_trained=self.started_trained, familiar=self.familiarity.reference)
-        checkpoint.stamp(contents, self.spec, self.seen, self.trainer.datamodule)  # type: ignore[attr-defined]
+        checkpoint.stamp(contents, self.spec, self.seen, image_data(self.trainer))
 
     def on_load_checkpoint(self, contents: dict[str, Any]) -> None:
         checkpoint.require_spec(contents, self.spec)
@@ -331,5 +296,6 @@ class Classifier(L.LightningModule):
             ) from error
         model.hparams.pretrained, model.seen = saved.model["pretrained"], saved.seen
         model.familiarity.reference = saved.contents.get("familiar")
-        model.freeze_layers(saved.contents.get("started_trained", False))
+        model.started_trained = saved.contents.get("started_trained", False)
+        start.freeze(model.net, model.kind, model.hparams, model.started_trained)
         return model.to(map_location or "cpu")

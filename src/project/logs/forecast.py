@@ -6,6 +6,7 @@ from typing import Any
 
 import lightning as L
 
+from ..resolution import side_at
 from . import console
 
 WARM_UP, TIMED = 2, 5  # steps
@@ -28,7 +29,7 @@ class Forecast(L.Callback):
             per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
 
             def pixels(step: int) -> int:
-                return (model.side_at(step, step // per_epoch) or model.spec.image_size) ** 2
+                return (side_at(model, step, step // per_epoch) or model.spec.image_size) ** 2
 
             sample = range(step, steps, max((steps - step) // 100, 1))
             growth = sum(map(pixels, sample)) / len(sample) / pixels(step - 1)

@@ -47,6 +47,8 @@ def fit_new_rows(
     class_weights: Tensor,
 ) -> None:
     """Logistic regression on the frozen features, for the new classes only (Kumar et al., 2022)."""
+    if len(is_new) > MOST_CLASSES:
+        return
     labels = []
     with ExitStack() as stack, torch.no_grad():
         recorded = [stack.enter_context(recording(layer)) for layer in layers]

@@ -1,4 +1,4 @@
-"""A net of our own: any nn.Module whose last nn.Linear gives the classes."""
+"""A net of our own: any nn.Module whose last nn.Linear, or else last convolution, gives the classes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -46,4 +46,5 @@ class OwnNet:
 
     def head(self, net: nn.Module) -> nn.Module:
         """The layers after the backbone."""
-        return nn.ModuleList([layer for layer in net.modules() if isinstance(layer, nn.Linear)][-1:])
+        linears, convolutions = ([m for m in net.modules() if isinstance(m, kind)] for kind in (nn.Linear, nn.Conv2d))
+        return nn.ModuleList((linears or convolutions)[-1:])

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ..errors import InputError, require
 from ..spec import Spec
-from . import cpu
+from . import kernels
 
 PREFIX = "timm/"
 DINOV2_SIZE = 126
@@ -43,8 +43,8 @@ class TimmNet:
         if size and self.takes_smaller:
             size["dynamic_img_size"] = True
         net = timm.create_model(self.name, pretrained, num_classes=num_classes, **size)
-        cpu.use_token_linears(net)
-        cpu.use_skipping_convs(net)
+        kernels.use_token_linears(net)
+        kernels.use_skipping_convs(net)
         return net
 
     def download(self, num_classes: int, image_size: int) -> dict[str, Tensor]:

@@ -1,6 +1,8 @@
 """How a net starts: from trained weights, or from a look at the data."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -74,11 +76,15 @@ def backbone_layers(layers: list[list[nn.Parameter]], head: nn.Module) -> list[l
     return result
 
 
-def freeze_all_but(layers: list[list[nn.Parameter]], share: float) -> None:
-    """Leave the last `share` of the layers to train."""
-    for layer in layers[: round(len(layers) * (1 - share))]:
-        for parameter in layer:
+def freeze(net: nn.Module, kind: Any, settings: Any, is_trained: bool) -> None:
+    """By a Classifier's settings. Those meant for trained weights leave random ones alone."""
+    share = 0 if settings.freeze_backbone else settings.trained_share if is_trained else 1
+    if share < 1:
+        layers = backbone_layers(kind.layers(net), kind.head(net))
+        for parameter in chain(*layers[: round(len(layers) * (1 - share))]):
             parameter.requires_grad = False
+    if is_trained and settings.freeze_mlps:
+        freeze_mlps(net)
 
 
 def freeze_mlps(net: nn.Module) -> None:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 
 import lightning as L
-from lightning.pytorch.callbacks import ModelSummary, ProgressBar
+from lightning.pytorch.callbacks import ModelSummary, ProgressBar, Timer
 
 from .. import checkpoint
 from ..checkpoint import Saved
@@ -81,7 +81,7 @@ def attach_callbacks(
     if trainer.is_global_zero:
         journal.write_csv()
         summary.update(best)
-    theirs = [type(c).__name__ for c in trainer.callbacks if not isinstance(c, ProgressBar | ModelSummary)]
+    theirs = [type(c).__name__ for c in trainer.callbacks if not isinstance(c, ProgressBar | ModelSummary | Timer)]
     trainer.callbacks += [hardware.Tuning(), ResumeState(theirs), summary, Forecast()]
     trainer.callbacks += [FinalValidation(), DivergenceGuard(), journal, saver]  # in the order that they are called
     internals.take_over(trainer)

@@ -16,7 +16,7 @@ from ...data.datamodule import ImageData
 from ...data.source import Source, Split
 from ...metrics import Temperature
 from ...module import Classifier
-from ...nets import cpu
+from ...nets import kernels
 from ...runs import hardware
 from ...spec import Spec
 
@@ -52,8 +52,7 @@ def pretrained_features(images: Split, spec: Spec) -> Tensor:
     """The class token beside the mean of the patch tokens, each of unit length."""
     model: Any = Classifier(spec, net=PHOTO_NET).eval().to(hardware.best_device())
     bf16 = hardware.best_precision("auto") == "bf16-mixed"
-    if bf16 and model.device.type == "cpu":
-        cpu.use_plain_attention(model.net, spec.image_size)
+    kernels.suit_training(model.net, model.device, spec.image_size)
     features, done = torch.empty(len(images), 2 * model.net.num_features), 0
     with torch.inference_mode(), torch.autocast(model.device.type, torch.bfloat16, enabled=bf16):
         for pixels, _ in tqdm(EvalBatches(images, 32, spec.crop, model.device), disable=None, leave=False):

@@ -25,11 +25,12 @@ def use_token_linears(net: nn.Module) -> None:
             layer.__class__ = TokenLinear  # in place, so the weights and their names stay
 
 
-def use_plain_attention(net: nn.Module, image_size: int) -> None:
-    """For training. On a CPU, the fused kernel's backward pass is slower than plain products on short sequences."""
-    for layer in net.modules() if image_size <= MOST_FOR_PLAIN_ATTENTION else ():
-        if hasattr(layer, "fused_attn"):
-            layer.fused_attn = False  # type: ignore[assignment]
+def suit_training(net: nn.Module, device: torch.device, image_size: int) -> None:
+    """On a CPU, fused attention is slower than plain products on short sequences, above all in its backward pass."""
+    if device.type == "cpu" and image_size <= MOST_FOR_PLAIN_ATTENTION:
+        for layer in net.modules():
+            if hasattr(layer, "fused_attn"):
+                layer.fused_attn = False  # type: ignore[assignment]
 
 
 class SkippingConv(nn.Conv2d):
