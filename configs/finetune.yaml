@@ -2,7 +2,7 @@
 model:
   net: timm/vit_small_patch14_reg4_dinov2.lvd142m
   optimizer: adamw
-  lr: 3.0e-4
+  lr: 2.5e-4
   head_lr_factor: 3
   layer_decay: 0.85
   trained_share: 0.8

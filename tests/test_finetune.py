@@ -149,7 +149,7 @@ def test_a_transformer_trains_its_later_layers_at_growing_sizes_and_resumes_exac
     assert sides[-3:] == [80, 96, 128]
     groups = checkpoint("whole")["optimizer_states"][0]["param_groups"]
     assert [group["initial_lr"] for group in groups[:-1:2]] == pytest.approx(
-        [3e-4 * 0.85**depth for depth in range(10)]
+        [2.5e-4 * 0.85**depth for depth in range(10)]
     )
     with monkeypatch.context() as patch:
         patch.setattr(Classifier, "on_before_backward", lambda *args: signal.raise_signal(signal.SIGTERM))

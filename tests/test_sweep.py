@@ -97,7 +97,7 @@ def test_best_is_the_winner_without_a_test_split(run, photos):
 
 
 @pytest.mark.parametrize(
-    ("options", "usual"), [(["--config", "demo"], 0.1), (["--model.net", "timm/test_resnet"], 3e-4)]
+    ("options", "usual"), [(["--config", "demo"], 0.1), (["--model.net", "timm/test_resnet"], 2.5e-4)]
 )
 def test_the_shipped_search_suits_the_recipe(run, hub, options, usual):
     spec = (REPOSITORY / "configs" / "sweeps" / "lr.yaml").read_text()
