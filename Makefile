@@ -8,6 +8,7 @@ help: ## List these targets. ARGS="..." passes options on to any of them.
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
 
 $(READY): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "This needs Python 3.11 or newer. Name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --editable ".[heic,hub,onnx,sweep,dev]"
 	@touch $@
@@ -31,6 +32,7 @@ lint: $(READY) ## Check style, types and the direction of imports
 	$(BIN)/ruff check . $(ARGS)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32
 	$(BIN)/lint-imports
 
 bench: $(READY) ## Time the recipes beside the baselines; BENCH=NAME runs another script of benchmarks/

@@ -18,6 +18,7 @@ from project.data.sources import demo
 REPOSITORY = Path(__file__).parents[1]
 LOGS = Path("lightning_logs")
 SMALL = ["--model.net", "fast-small", "--data.image_size", "16", "--data.batch_size", "8", "--data.min_batches", "0"]
+SMALL += ["--trainer.accelerator", "cpu"]
 
 
 def make_folder(path, counts=None, seed=0):

@@ -19,8 +19,9 @@ from .data.pictures.prepare import Prepared, in_parallel, prepare
 from .errors import InputError, require
 from .familiarity import similarity
 from .module import Classifier
+from .nets import kernels
 from .nets.head import recording
-from .runs import hardware
+from .runs import accelerators, hardware
 from .runs.directory import find_checkpoint
 
 _ONE_AT_A_TIME = threading.Lock()  # a hook on the net would also see another thread's images
@@ -118,7 +119,9 @@ class Predictor(torch.nn.Module):
             paths = [str(source) if isinstance(source, Path) else None for source in batch]
             yield paths, images, pixels.to(self.model.temperature.device)
 
-    def on_best_device(self) -> "Predictor":
+    def on_best_device(self, name: str = "auto") -> "Predictor":
+        """Or on the device that is named."""
         hardware.use_true_fp32()
-        self.model.to(hardware.best_device())
+        self.model.to(device := accelerators.best_device(name))
+        kernels.suit_device(self.model.net, device)
         return self

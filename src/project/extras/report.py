@@ -14,6 +14,7 @@ from ..files import write_csv
 from ..logs import plots
 from ..nets import heatmaps
 from ..predict import Predictor
+from ..runs import accelerators
 from ..runs.directory import Run, find_checkpoint, find_run
 from ..scoring import data_to_score
 from . import pages, pictures
@@ -29,7 +30,9 @@ def report(args: list[str]) -> None:
     )
     parser.add_argument("--data.source", metavar="PATH", help="where the image folder is, if it has moved")
     parser.add_argument("--data.root", metavar="PATH", help="where the downloads are, if they have moved")
+    parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:1 or mps; by default the best that works")
     options = parser.parse_args(args)
+    device = str(accelerators.best_device(options.device))
     run = find_run(options.run)
     summary, history, folder = run.summary(), run.history(), run.path / "report"
     page: dict[str, Any] = {
@@ -45,7 +48,7 @@ def report(args: list[str]) -> None:
         page["curves"][plots.PLOTS[name][0]] = embed(figure, folder / f"{name}.png" if name != "lr" else None)
     moved = {key.removeprefix("data."): value for key, value in vars(options).items() if "." in key and value}
     try:
-        page |= examine(run, options.split or ("test" if "test_acc" in summary else "val"), moved)
+        page |= examine(run, options.split or ("test" if "test_acc" in summary else "val"), moved, device)
     except InputError as error:
         page["missing"] = str(error)
         print(f"The report has only curves and settings. {error}")
@@ -53,9 +56,9 @@ def report(args: list[str]) -> None:
     print(f"Wrote {folder / 'index.html'}")
 
 
-def examine(run: Run, split: str, moved: dict[str, str]) -> dict[str, Any]:
+def examine(run: Run, split: str, moved: dict[str, str], device: str) -> dict[str, Any]:
     """Score the best checkpoint, write the files that need the data, and return their part of the page."""
-    predictor, folder = Predictor(find_checkpoint(str(run.path))).on_best_device(), run.path / "report"
+    predictor, folder = Predictor(find_checkpoint(str(run.path))).on_best_device(device), run.path / "report"
     print(f"Checkpoint: {predictor.saved.path}")
     settings = {"root": "data"} | predictor.saved.data | moved
     gone = settings["source"] == "cifar10" and not cifar10.is_present(Path(settings["root"]).expanduser())

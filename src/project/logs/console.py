@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import lightning as L
+import torch
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
@@ -62,8 +63,13 @@ def heading(trainer: L.Trainer, setup: Mapping[str, Any]) -> str:
     device = setup["device"] + (f" x {setup['devices']}" if setup["devices"] > 1 else "")
     if trainer.strategy.root_device.type == "cpu":
         device += f", {setup['threads']} thread(s)"
+    advice = ""
+    on_cuda = trainer.strategy.root_device.type == "cuda"
+    if on_cuda and setup["precision"] == "32-true" and torch.cuda.get_device_capability()[0] == 7:  # as a T4 is
+        advice = " (--trainer.precision 16-mixed would use this card's tensor cores)"
     parameters = sum(parameter.numel() for parameter in model.parameters())
-    return f"Device: {device}, precision {setup['precision']}\nNet: {model.hparams['net']}, {parameters:,} parameters"
+    net = f"Net: {model.hparams['net']}, {parameters:,} parameters"
+    return f"Device: {device}, precision {setup['precision']}{advice}\n{net}"
 
 
 class Progress(ProgressBar):

@@ -23,6 +23,8 @@ class Adapter(nn.Module):
         self.register_buffer("shift", ((mean - new_mean) / new_std).view(3, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
+        if images.device.type == "mps":
+            images = images.contiguous()  # see kernels.suit_device
         if self.size:
             images = nn.functional.interpolate(images, self.size, mode="bilinear")
         return images * self.scale + self.shift if self.renormalises else images

@@ -1,4 +1,4 @@
-"""Other kernels for a few layers, where the usual ones are slow or unsafe on a CPU. Only the rounding changes."""
+"""Other kernels for a few layers, where the usual ones are slow or unsafe. Only the rounding changes."""
 
 import torch
 import torch.nn.functional as F
@@ -25,8 +25,15 @@ def use_token_linears(net: nn.Module) -> None:
             layer.__class__ = TokenLinear  # in place, so the weights and their names stay
 
 
+def suit_device(net: nn.Module, device: torch.device) -> None:
+    """On MPS, channels-last BatchNorm crashes or gives wrong gradients in some torch releases."""
+    if device.type == "mps":
+        net.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+
+
 def suit_training(net: nn.Module, device: torch.device, image_size: int) -> None:
     """On a CPU, fused attention is slower than plain products on short sequences, above all in its backward pass."""
+    suit_device(net, device)
     if device.type == "cpu" and image_size <= MOST_FOR_PLAIN_ATTENTION:
         for layer in net.modules():
             if hasattr(layer, "fused_attn"):

@@ -16,20 +16,17 @@ import torch
 import torch.distributed as dist
 
 from .. import __version__
+from .accelerators import cuda_is_usable
 from .internals import cpu_has_bf16
 
 
 def best_precision(accelerator: Any) -> str:
     """bf16 where it is native. Emulated, it is several times slower than fp32."""
-    if accelerator != "cpu" and torch.cuda.is_available():
+    if accelerator != "cpu" and cuda_is_usable():
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         native = cpu_has_bf16()  # never on a Mac with MPS
     return "bf16-mixed" if native and accelerator != "mps" else "32-true"
-
-
-def best_device() -> torch.device:
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 
 
 def use_true_fp32() -> None:

@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import lightning as L
+import torch
 from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ProgressBar
+from lightning.pytorch.plugins.environments import ClusterEnvironment
 
 from ..checkpoint import SafeCheckpointIO
 from ..errors import InputError, require
 from ..logs import console
-from . import hardware
+from . import accelerators, hardware
 from .directory import RUNS, Run
 
 
@@ -23,10 +25,16 @@ def build_trainer(arguments: dict[str, Any], absent: Collection[str] = ()) -> L.
     for callback in callbacks:
         if isinstance(callback, ModelCheckpoint):
             keep_off_our_files(callback)
+    accelerator, plugins = arguments["accelerator"], as_list(arguments["plugins"])
+    if accelerator == "auto" and not accelerators.cuda_is_usable() and torch.cuda.device_count():
+        accelerator = "cpu"
+    if not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):
+        plugins += accelerators.cluster_plugins(arguments["devices"], arguments["num_nodes"])
     ours: dict[str, Any] = {
-        "precision": str(arguments["precision"] or hardware.best_precision(arguments["accelerator"])),
+        "accelerator": accelerator,
+        "precision": str(arguments["precision"] or hardware.best_precision(accelerator)),
         "callbacks": callbacks,
-        "plugins": [*as_list(arguments["plugins"]), SafeCheckpointIO()],
+        "plugins": [*plugins, SafeCheckpointIO()],
         # A run brings its own TensorBoard logger and its own saves, so Lightning needn't add any.
         "logger": False if isinstance(logger, bool | None) else logger,
         "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),

@@ -17,7 +17,7 @@ from ...data.source import Source, Split
 from ...metrics import Temperature
 from ...module import Classifier
 from ...nets import kernels
-from ...runs import hardware
+from ...runs import accelerators, hardware
 from ...spec import Spec
 
 PHOTO_NET, PHOTO_SIZE = "timm/vit_small_patch14_reg4_dinov2.lvd142m", 140
@@ -50,7 +50,7 @@ def judge(features: Tensor, logits: Tensor, labels: Tensor) -> Verdicts:
 
 def pretrained_features(images: Split, spec: Spec) -> Tensor:
     """The class token beside the mean of the patch tokens, each of unit length."""
-    model: Any = Classifier(spec, net=PHOTO_NET).eval().to(hardware.best_device())
+    model: Any = Classifier(spec, net=PHOTO_NET).eval().to(accelerators.best_device())
     bf16 = hardware.best_precision("auto") == "bf16-mixed"
     kernels.suit_training(model.net, model.device, spec.image_size)
     features, done = torch.empty(len(images), 2 * model.net.num_features), 0
