@@ -10,6 +10,7 @@ from torchmetrics import Metric
 from .nets.head import ClassLayer, pooled
 
 MARGIN = 0.5  # of the way from the median similarity down to the lowest twentieth, taken off again
+FLOOR = 0.4  # of the median similarity
 STEPS = 1000  # of the histogram of similarities, from -1 to 1
 
 
@@ -64,9 +65,12 @@ class Familiarity(nn.Module):
     def end_validation(self) -> None:
         if self.means is not None:
             shares = self.histogram.compute().cumsum(dim=0)
-            low, middle = (2 * (shares < share * shares[-1]).sum() / STEPS - 1 for share in (0.05, 0.5))
+            places = [(shares < share * shares[-1]).sum() for share in (0.05, 0.07, 0.5)]
+            low, lowish, middle = (2 * place / STEPS - 1 for place in places)
             # The margin allows for a small validation split, and for new images that differ a little more than it does.
-            self.reference = {"means": self.means.half().cpu(), "threshold": (low - MARGIN * (middle - low)).cpu()}
+            # Where a few validation images are odd themselves, it would let everything pass, so it has a floor.
+            threshold = torch.maximum(low - MARGIN * (middle - low), torch.minimum(lowish, FLOOR * middle))
+            self.reference = {"means": self.means.half().cpu(), "threshold": threshold.cpu()}
             self.histogram.reset()
         self.means = None
 

@@ -75,13 +75,13 @@ def examine(run: Run, split: str, moved: dict[str, str], device: str) -> dict[st
     for mistake in mistakes:
         mistake["uri"] = pages.thumbnail(mistake["image"])
         mistake["item"] = mistake["item"].removeprefix(data.hparams.source).lstrip("/\\")
+    notes = [note for note in data.division.notes if not note.endswith(": 0")]
     return {
         "split": {"train": "training", "val": "validation", "test": "test"}[split],
         "heat_note": add_heat_maps(predictor, mistakes),
         "checkpoint": predictor.saved.path.name,
         "epoch": predictor.saved.contents["epoch"] + 1,
-        "notes": data.division.notes
-        + ["The model has trained on these images, so the figures flatter it."] * (split == "train"),
+        "notes": notes + ["The model has trained on these images, so the figures flatter it."] * (split == "train"),
         "findings": findings,
         "mistakes": mistakes,
         "confusion": embed(pictures.confusion(findings, names), folder / "confusion.png"),

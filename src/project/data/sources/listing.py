@@ -1,6 +1,7 @@
 """Where folders, tables and hub data sets all end: a list of (file, label, split), decoded into a Source."""
 
 import io
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -164,7 +165,8 @@ def lookalike_names(classes: Sequence[str]) -> list[str]:
     """They may be meant, as capital and small letters are, so they stay apart."""
     by_spelling = defaultdict(list)
     for name in classes:
-        by_spelling[" ".join(name.casefold().replace("_", " ").split()).removesuffix(".0")].append(repr(name))
+        plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".0")
+        by_spelling[re.sub(r"[\s_\x00]|\.$", "", plain)].append(repr(name))
     groups = [" looks like ".join(names) for names in by_spelling.values() if len(names) > 1]
     return [f"These are separate classes, but {some(groups)}."] if groups else []
 
