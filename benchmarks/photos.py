@@ -28,7 +28,9 @@ def main() -> None:
     parser.add_argument("--recipes", nargs="*", default=["finetune", "finetune-long"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--against", metavar="COMMIT", help="also run the finetune recipe of an earlier commit")
-    parser.add_argument("--fastai_rates", nargs="*", default=["3e-4", "1e-3", "3e-3", "1e-2"], help="if fastai is installed")
+    parser.add_argument(
+        "--fastai_rates", nargs="*", default=["3e-4", "1e-3", "3e-3", "1e-2"], help="if fastai is installed"
+    )
     parser.add_argument("--home", type=Path, default=Path("lightning_logs", time.strftime("photos_%Y%m%d_%H%M%S")))
     options = parser.parse_args()
     home = options.home.resolve()
