@@ -1,6 +1,7 @@
 """Parameter groups, optimizers and learning-rate schedules."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -58,12 +59,14 @@ def build_optimizer(layers: list[list[Any]], head: Iterable[Tensor], settings: A
             groups.append({"params": [p for p in trained if p.ndim > 1], "lr": lr * share, "matrices": True})
             groups.append({"params": [p for p in trained if p.ndim <= 1], "lr": other_lr * share, "weight_decay": 0.0})
     groups.append({"params": list(head), "lr": other_lr * settings.head_lr_factor})
-    if name == "muon":
-        return Muon(groups, 0.6 if momentum is None else momentum, weight_decay, bf16=precision == "bf16-mixed")
-    momentum = 0.9 if momentum is None else momentum
+    if momentum is None:
+        momentum = 0.6 if name == "muon" else 0.9
     if name == "sgd":
         return torch.optim.SGD(groups, momentum=momentum, weight_decay=weight_decay)
-    optimizer = torch.optim.AdamW(groups, betas=(momentum, 0.999), weight_decay=weight_decay)
+    if name == "muon":
+        optimizer: Optimizer = Muon(groups, momentum, weight_decay, bf16=precision == "bf16-mixed")
+    else:
+        optimizer = torch.optim.AdamW(groups, betas=(momentum, 0.999), weight_decay=weight_decay)
     for group in optimizer.param_groups:  # not by the constructor, after which Lightning refuses to clip gradients
         group["fused"] = True
     return optimizer
@@ -84,38 +87,53 @@ class Muon(torch.optim.AdamW):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
+        alike = defaultdict(list)  # these step together, because a GPU pays for each operation that it is sent
         for group in self.param_groups:
             for weight in group["params"] if group.get("matrices") else ():
                 if weight.grad is not None:
-                    self._step_matrix(weight, group["lr"])
-                    weight.grad = None  # so AdamW passes over it
+                    alike[weight.shape, group["lr"]].append(weight)
+        for (_, lr), weights in alike.items():
+            self._step_matrices(weights, lr)
         super().step()
         return loss
 
     @torch.no_grad()
-    def _step_matrix(self, weight: Tensor, lr: float) -> None:
-        assert weight.grad is not None
-        state = self.state[weight]
-        if not state:  # AdamW expects a `step` in each state that it loads
-            state.update(step=torch.tensor(0.0), velocity=torch.zeros_like(weight))
-        velocity = state["velocity"].mul_(self.momentum).add_(weight.grad)
-        nesterov = weight.grad.add(velocity, alpha=self.momentum)
-        # The order of the columns doesn't matter, so take them as they lie in memory: channels last.
-        matrix = nesterov.to(torch.bfloat16 if self.bf16 else weight.dtype).movedim(1, -1)
-        direction = orthogonalise(matrix.flatten(1)).view(matrix.shape).movedim(-1, 1).to(weight.dtype)
-        norm = weight.norm()
-        weight.addcmul_(direction, norm, value=-lr / len(weight) ** 0.5)
-        weight.mul_(norm / weight.norm().clamp(min=1e-12))
+    def _step_matrices(self, weights: list[Any], lr: float) -> None:
+        for weight in weights:
+            if not self.state[weight]:  # AdamW expects a `step` in each state that it loads
+                self.state[weight].update(step=torch.tensor(0.0), velocity=torch.zeros_like(weight))
+        velocities = [self.state[weight]["velocity"] for weight in weights]
+        gradients = [weight.grad for weight in weights]
+        torch._foreach_mul_(velocities, self.momentum)
+        torch._foreach_add_(velocities, gradients)
+        torch._foreach_add_(gradients, velocities, alpha=self.momentum)  # Nesterov's look ahead
+        matrices, directions = stacked(weights), stacked(gradients)
+        directions = orthogonalise(directions.bfloat16() if self.bf16 else directions).to(matrices.dtype)
+        before = norms(matrices)
+        matrices.addcmul_(directions, before, value=-lr / matrices.shape[1] ** 0.5)
+        matrices.mul_(before / norms(matrices))
+        for weight, matrix in zip(weights, matrices, strict=True):
+            weight.movedim(1, -1).copy_(matrix.view_as(weight.movedim(1, -1)))
+            weight.grad = None  # so AdamW passes over it
 
 
-def orthogonalise(matrix: Tensor) -> Tensor:
-    """Push every singular value towards 1, with three Newton-Schulz steps."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalise(matrix.T).T.contiguous()
-    x = matrix / (matrix.norm() + 1e-12)
+def stacked(tensors: list[Tensor]) -> Tensor:
+    """[tensors, outputs, the rest]. The order of the columns doesn't matter, so they stay channels last."""
+    return torch.stack([tensor.movedim(1, -1).flatten(1) for tensor in tensors])
+
+
+def norms(matrices: Tensor) -> Tensor:
+    return matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Push every singular value of [matrices, rows, columns] towards 1, with three Newton-Schulz steps."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT).mT.contiguous()
+    x = matrices / norms(matrices)
     for _ in range(3):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
     return x
 
 
