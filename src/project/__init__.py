@@ -1,6 +1,9 @@
 """A fast, exactly resumable PyTorch Lightning template for image classification."""
 
+import gc
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -20,4 +23,17 @@ def __getattr__(name: str) -> Any:
     """Import on first use: torch takes seconds, and --help doesn't need it."""
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+    with collector_paused():
+        return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Importing torch and Lightning makes so many lasting objects that looking for garbage slows it by a third."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
