@@ -2,7 +2,10 @@
 # Each recipe lists only what differs from the constructors of module.py and data/datamodule.py, and from
 # the Trainer's defaults in config/parser.py.
 model:
-  net: fast
+  net: lean
   low_res_epochs: 3
 data:
-  batch_size: 375
+  batch_size: auto  # 250 on CIFAR-10, and less on a small source
+  shift: 2
+trainer:
+  max_epochs: 6

@@ -2,7 +2,8 @@ import os
 import shutil
 
 os.environ["OMP_NUM_THREADS"] = "1"  # the nets are tiny, and tests run side by side
-os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # the tests demand equal bits, which only a CPU gives
+if os.environ.get("TEST_ACCELERATOR") != "cuda":
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # most tests demand equal bits, which only a CPU gives
 
 import pytest
 import timm
@@ -11,9 +12,10 @@ import torch
 from project.__main__ import main
 from project.data.sources import demo
 
-from .helpers import LOGS, SMALL, make_folder
+from .helpers import ACCELERATOR, LOGS, SMALL, make_folder
 
-torch.backends.mps.is_available = lambda: False  # likewise; other processes get SMALL's accelerator
+if ACCELERATOR != "mps":
+    torch.backends.mps.is_available = lambda: False  # likewise; other processes get SMALL's accelerator
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -17,8 +18,9 @@ from project.data.sources import demo
 
 REPOSITORY = Path(__file__).parents[1]
 LOGS = Path("lightning_logs")
+ACCELERATOR = os.environ.get("TEST_ACCELERATOR", "cpu")
 SMALL = ["--model.net", "fast-small", "--data.image_size", "16", "--data.batch_size", "8", "--data.min_batches", "0"]
-SMALL += ["--trainer.accelerator", "cpu"]
+SMALL += ["--trainer.accelerator", ACCELERATOR]
 
 
 def make_folder(path, counts=None, seed=0):

@@ -188,3 +188,13 @@ def test_a_non_finite_loss_stops_the_run_and_spares_its_checkpoints(fit, monkeyp
         saved = checkpoint("version_0", which)
         assert saved["global_step"] == 6
         assert all(value.isfinite().all() for value in saved["state_dict"].values())
+
+
+@pytest.mark.parametrize(("images", "batch_size"), [(100, 16), (2300, 20)])
+def test_the_default_recipe_takes_smaller_batches_from_a_small_source(run, monkeypatch, images, batch_size):
+    monkeypatch.setitem(demo.SIZES, "train", images)
+    line = ["fit", "--config", "default", "--data.source", "demo", "--trainer.limit_train_batches", 1]
+    run(*line, "--trainer.max_epochs", 1)
+    assert "Resuming from" in run(*line, "--trainer.max_epochs", 2, "--ckpt_path", "last")
+    assert yaml.safe_load((LOGS / "version_0" / "config.yaml").read_text())["data"]["batch_size"] == batch_size
+    assert checkpoint("version_0")["datamodule_hyper_parameters"]["batch_size"] == batch_size

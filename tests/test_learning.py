@@ -1,10 +1,13 @@
 """Nets, optimizers, schedules and calibration."""
 
 import itertools
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from PIL import Image
 
 from project import Classifier, load, nets
 from project.metrics import Temperature
@@ -12,7 +15,7 @@ from project.nets import start
 from project.optim import SCHEDULES, USUAL_LR, Schedule, build_optimizer, orthogonalise
 from project.spec import Spec
 
-from .helpers import rows
+from .helpers import SMALL, rows, summary
 
 
 def optimizer_of(net, head, name):
@@ -50,18 +53,41 @@ def test_every_net_takes_other_sizes_and_any_number_of_classes(name):
     assert build(name, 70, 101)(torch.randn(2, 3, 70, 70)).shape == (2, 101)
 
 
-def test_the_fast_nets_gradients_stay_channels_last():
+@pytest.mark.parametrize("name", ["fast", "lean"])
+def test_the_fast_nets_gradients_stay_channels_last(name):
     """Kernels that meet two layouts are several times slower."""
-    net, layouts = build("fast", 32), []
+    net, layouts = build(name, 32), []
 
     def watch(layer, inputs, output):
         output.register_hook(lambda grad: layouts.append(grad.is_contiguous(memory_format=torch.channels_last)))
 
-    for layer in net.modules():
-        if isinstance(layer, torch.nn.GELU):
+    for layer in net[1:].modules():
+        if isinstance(layer, torch.nn.GELU | torch.nn.SiLU):
             layer.register_forward_hook(watch)
     net(torch.randn(2, 3, 32, 32)).sum().backward()
     assert layouts == [True] * 6
+
+
+@pytest.mark.parametrize(("size", "colours"), [(32, 3), (24, 1), (64, 3)])
+def test_a_mirrored_net_gives_a_mirror_image_the_same_features_in_reverse(size, colours):
+    images = torch.randn(4, colours, size, size).expand(-1, 3, -1, -1)
+    net = nets.build("lean", Spec("ab", size)).eval()
+    start.initialise(net, lambda: images)
+    torch.testing.assert_close(net[:-1](images.flip(3)), net[:-1](images).flip(1), rtol=1e-3, atol=1e-3)
+
+
+def test_a_mirrored_net_learns_to_tell_left_from_right(run):
+    chance = np.random.default_rng(0)
+    for name, step in {"left": 1, "right": -1}.items():
+        Path("arrows", name).mkdir(parents=True)
+        for number in range(50):
+            pixels = chance.integers(60, size=(16, 16, 3), dtype=np.uint8)
+            top, left = chance.integers(9, size=2)
+            pixels[top : top + 7, left : left + 7] += 150 * np.tri(7, dtype=np.uint8)[:, ::step, None]
+            Image.fromarray(pixels).save(f"arrows/{name}/{number}.png")
+    options = ["--model.net", "lean-small", "--data.flip", "false", "--data.val_fraction", 0.3]
+    run("fit", "--data.source", "arrows", *SMALL, *options, "--trainer.max_epochs", 5)
+    assert summary("version_0")["val_acc"] > 0.9
 
 
 def test_resnet20_has_the_size_of_the_papers():
@@ -165,20 +191,28 @@ def test_nets_of_any_size_take_smaller_images(name, size, smaller):
 @pytest.mark.parametrize("shape", [(16, 72), (72, 16)])
 def test_orthogonalise_evens_out_singular_values(shape):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0)) * torch.linspace(1, 4, shape[1])
-    values = torch.linalg.svdvals(orthogonalise(1000 * matrix))
+    values = torch.linalg.svdvals(orthogonalise(torch.stack([1000 * matrix, matrix / 1000])))
     assert values.min() > 0.6
     assert values.max() < 1.3
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_muon_moves_a_convolution_against_its_orthogonalised_gradient(layout):
+def test_muon_moves_each_convolution_against_its_own_orthogonalised_momentum(layout):
     torch.manual_seed(0)
-    conv = torch.nn.Conv2d(5, 4, (2, 3), bias=False).to(memory_format=layout)
-    conv.weight.grad = torch.randn_like(conv.weight)
-    before = conv.weight.detach().flatten(1).clone()
-    moved = before - 0.1 * before.norm() / 4**0.5 * orthogonalise(conv.weight.grad.flatten(1))
-    optimizer_of(conv, torch.nn.Identity(), "muon").step()
-    torch.testing.assert_close(conv.weight.flatten(1), moved * before.norm() / moved.norm())
+    convs = torch.nn.ModuleList(torch.nn.Conv2d(5, outputs, (2, 3), bias=False) for outputs in (4, 40, 4))
+    weights = list(convs.to(memory_format=layout).parameters())
+    optimizer, velocities = optimizer_of(convs, torch.nn.Identity(), "muon"), [0] * 3
+    for _ in range(2):
+        expected = []
+        for number, weight in enumerate(weights):
+            weight.grad = torch.randn_like(weight) * 10**number
+            velocities[number] = 0.6 * velocities[number] + weight.grad
+            direction = orthogonalise((weight.grad + 0.6 * velocities[number]).flatten(1)[None])[0]
+            before = weight.detach().flatten(1)
+            moved = before - 0.1 * before.norm() / len(weight) ** 0.5 * direction
+            expected.append(moved * before.norm() / moved.norm())
+        optimizer.step()
+        torch.testing.assert_close([weight.flatten(1) for weight in weights], expected)
 
 
 @pytest.mark.parametrize("truth", [0.5, 2.0])

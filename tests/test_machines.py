@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+from project import Classifier, Spec
+from project.nets import kernels
 from project.runs import accelerators
 
 from .helpers import SMALL, finish, start, summary
@@ -31,6 +33,17 @@ def test_a_card_that_torch_can_not_use_is_explained(card, capsys, has_driver, re
 def test_fit_then_runs_on_the_cpu(card, run):
     card["is_available"] = False
     assert "thread(s)" in run("fit", "--config", "demo", "--trainer.max_steps", 1)
+
+
+def test_a_net_that_is_suited_to_mps_is_contiguous_pools_on_the_cpu_and_gives_the_same():
+    net, images = Classifier(Spec("ab", 40), "tutorial").net.eval(), torch.randn(2, 3, 40, 40)
+    expected = net(images)
+    kernels.suit_device(net, torch.device("mps"))
+    assert all(weight.is_contiguous() for weight in net.parameters())
+    assert [type(layer) for layer in net.modules() if isinstance(layer, torch.nn.AdaptiveAvgPool2d)] == [
+        kernels.CpuPool
+    ]
+    torch.testing.assert_close(net(images), expected)
 
 
 def test_predict_takes_a_device(run, trained, photos):

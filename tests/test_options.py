@@ -25,6 +25,7 @@ from .helpers import LOGS
         ("--model.lr fast", "model.lr"),
         ("--model.low_res_epochs -1", "--model.low_res_epochs must be 0 or more"),
         ("--data.batch_size 0", "--data.batch_size"),
+        ("--data.batch_size large", "--data.batch_size must be above 0, or auto"),
         ("--data.val_fraction 1", "--data.val_fraction"),
         ("--data.source nowhere", "cifar10"),
         ("--seed_everything -1", "--seed_everything"),
@@ -80,7 +81,7 @@ def test_a_config_that_names_a_net_stands_alone(run):
     Path("mine.yaml").write_text("model: {net: resnet20}")
     mine = settings(run, "--config", "mine.yaml")
     assert (mine["data"]["batch_size"], mine["model"]["low_res_epochs"]) == (250, 0)
-    assert settings(run, "--config", "default", "--data.source", "photos")["model"]["net"] == "fast"
+    assert settings(run, "--config", "default", "--data.source", "photos")["model"]["net"] == "lean"
     assert "Using the default recipe, then the debug recipe." in run("fit", "--config", "debug", "--print_config")
 
 

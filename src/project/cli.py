@@ -48,13 +48,17 @@ def checkpoint_parser(command: str, description: str | None) -> argparse.Argumen
     return parser
 
 
+def add_device_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:1 or mps; by default the best that works")
+
+
 def predict(args: list[str]) -> None:
     """Classify image files, and the images in folders."""
     parser = checkpoint_parser("predict", predict.__doc__)
     parser.add_argument("paths", nargs="+", metavar="PATH", help="an image, or a folder to search at any depth")
     parser.add_argument("--top_k", type=int, default=1, metavar="K", help="how many of the likeliest classes to give")
     parser.add_argument("--output", type=Path, metavar="FILE", help="write a .csv or .json file instead of printing")
-    parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:1 or mps; by default the best that works")
+    add_device_option(parser)
     parser.add_argument("--heatmaps", type=Path, metavar="DIR", help="also write pictures of where the model looked")
     options = parser.parse_intermixed_args(args)
     output = options.output and options.output.expanduser()

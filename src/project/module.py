@@ -1,7 +1,5 @@
 """The LightningModule: the net, its loss and metrics, and its optimizer and schedule."""
 
-from collections.abc import Iterable
-from os import PathLike
 from typing import Annotated, Any, Self
 
 import lightning as L
@@ -11,7 +9,7 @@ from torch import Tensor
 
 from . import checkpoint, nets, optim
 from .checks import ABOVE_ZERO, BELOW_ONE, NOT_NEGATIVE, SHARE, SHARES, check_arguments, one_of
-from .errors import InputError, require
+from .errors import require
 from .familiarity import Familiarity
 from .metrics import Scores, Temperature
 from .misfits import image_data, refuse_misfits
@@ -19,6 +17,7 @@ from .nets import head, kernels, start
 from .nets.adapter import Adapter
 from .resolution import side_at
 from .spec import Spec
+from .weights import Weights, fit_new_head, restore, start_from
 
 Batch = tuple[Tensor, Tensor]
 
@@ -28,7 +27,7 @@ class Classifier(L.LightningModule):
 
     Args:
         spec: The classes, and the size and normalisation of the batches.
-        net: fast, fast-small, fast-large, tutorial, resnet20, resnet18, or timm/NAME.
+        net: lean or fast (each also -small and -large), tutorial, resnet20, resnet18, or timm/NAME.
         pretrained: Whether a timm net starts from its published weights.
         freeze_backbone: Train only the last layer.
         freeze_batchnorm: Keep BatchNorm's statistics as they are. By default, only when starting from trained weights.
@@ -84,7 +83,7 @@ class Classifier(L.LightningModule):
         trained_share: Annotated[float, SHARE] = 1.0,
         freeze_mlps: bool = False,
         train_sizes: Annotated[list[float] | None, SHARES] = None,
-        weights: str | PathLike[str] | checkpoint.Saved | None = None,
+        weights: Weights | None = None,
     ) -> None:
         super().__init__()
         self.save_hyperparameters(ignore=["spec", "weights"])
@@ -98,7 +97,7 @@ class Classifier(L.LightningModule):
         self.seen: dict[str, Any] | None = None  # the record of the pictures that it has trained on
         self.new_classes = torch.zeros(len(spec.classes), dtype=torch.bool)  # to a trained net's head
         if trained:
-            self.start_from(weights)
+            start_from(self, weights)
         self.started_trained = trained
         start.freeze(self.net, self.kind, self.hparams, trained)
         self.register_buffer("temperature", torch.tensor(float(temperature)))
@@ -200,6 +199,7 @@ class Classifier(L.LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def setup(self, stage: str) -> None:
+        kernels.suit_device(self.net, self.trainer.strategy.root_device)
         if stage != "fit":
             return
         refuse_misfits(self.trainer, self.net, self.hparams)
@@ -210,7 +210,7 @@ class Classifier(L.LightningModule):
             if self.hparams.balance_classes:
                 self.class_weights = data.class_weights()
             if self.hparams.fit_head and self.new_classes.any():
-                self.fit_head(data.head_batches())
+                fit_new_head(self, data.head_batches())
         if self.hparams.compile:
             # In place, so the checkpoint's keys don't change. Static, so a resumed run gets the same kernels.
             self.net.compile(dynamic=False)
@@ -218,34 +218,6 @@ class Classifier(L.LightningModule):
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         if self.global_step == batch_idx == 0 and not image_data(self.trainer):  # other loaders show images only now
             start.initialise(self.net, lambda: self.adapter(batch[0]))
-
-    def start_from(self, weights: str | PathLike[str] | checkpoint.Saved | None) -> None:
-        """A checkpoint's weights, or else the net's published ones."""
-        if weights:
-            saved = weights if isinstance(weights, checkpoint.Saved) else checkpoint.read(weights)
-            net, their_classes, self.seen = saved.model["net"], saved.spec.classes, saved.seen
-            require(net == self.hparams.net, f"--weights holds the net {net}, not {self.hparams.net}.")
-            print(
-                f"Starting from the weights of {saved.path}"
-                + ", with a new head" * (their_classes != self.spec.classes)
-            )
-            state = self.kind.refit(saved.net_weights(), self.net)
-        else:
-            their_classes = ()
-            state = self.kind.download(len(self.spec.classes), self.kind.expected(self.spec).image_size)
-        self.new_classes = start.adopt(self.net, self.class_layers(), self.spec.classes, state, their_classes)
-
-    def fit_head(self, batches: Iterable[Batch]) -> None:
-        self.to(self.trainer.strategy.root_device).eval()
-        bf16 = self.trainer.precision == "bf16-mixed"
-
-        def forward(images: Tensor) -> Tensor:
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
-                return self.net(self.resized(self.adapter(images)))
-
-        head.fit_new_rows(self.class_layers(), self.new_classes, forward, batches, self.class_weights)
-        self.new_classes.fill_(False)
-        self.train()
 
     def class_layers(self) -> list[head.ClassLayer]:
         return head.class_layers(self.kind.head(self.net))
@@ -284,18 +256,4 @@ class Classifier(L.LightningModule):
         **changes: Any,
     ) -> Self:
         """Lightning's method, but it migrates older formats, runs no code from the file, and needs no network."""
-        saved = checkpoint_path if isinstance(checkpoint_path, checkpoint.Saved) else checkpoint.read(checkpoint_path)
-        try:
-            arguments: dict[str, Any] = {**saved.model, **changes, "pretrained": False}
-            model = cls(saved.spec, **arguments)
-            model.load_state_dict(saved.contents["state_dict"], strict)
-        except (TypeError, KeyError, RuntimeError) as error:
-            raise InputError(
-                f"{saved.path} doesn't fit this code's model, which may have been edited: {error}\n"
-                "To train on from the layers that still fit, use --weights."
-            ) from error
-        model.hparams.pretrained, model.seen = saved.model["pretrained"], saved.seen
-        model.familiarity.reference = saved.contents.get("familiar")
-        model.started_trained = saved.contents.get("started_trained", False)
-        start.freeze(model.net, model.kind, model.hparams, model.started_trained)
-        return model.to(map_location or "cpu")
+        return restore(cls, checkpoint_path, strict, changes).to(map_location or "cpu")

@@ -121,8 +121,7 @@ def for_scoring(command: str, args: list[str]) -> Plan:
             f"--{key} can't change after training: the checkpoint has {stored[key]}, not {config[key]}.",
         )
     resuming.take(config, {key: value for key, value in stored.items() if key not in options.given})
-    if "data.images" not in options.given and not Path(config.data.images or "").exists():
-        config.data.images = None  # it has moved with its table
+    resuming.forget_moved_images(options, config)
     check(config)
     options.print_if_asked(config)
     return Plan(options, config, root, saved=saved)

@@ -52,7 +52,7 @@ def settings(options: Options, origin: Run | None, saved: Saved | None) -> tuple
     # config.yaml may have been edited, and the checkpoint knows what was really trained.
     refuse_changes(options, stored, in_file | wanted)
     refuse_changes(options, in_file, wanted)
-    take(config, {key: value for key, value in stored.items() if key not in in_file})
+    take(config, {key: value for key, value in stored.items() if in_file.get(key, "auto") == "auto"})
 
     ours = [key for key, _ in config.items() if key.startswith(("model.", "data."))]
     new = [key for key in ours if saved and key not in stored and key != "data.root"]
@@ -71,8 +71,7 @@ def settings(options: Options, origin: Run | None, saved: Saved | None) -> tuple
     take(config, {key: options.config[key] for key in wanted if key in accepted})
     if options.steps_outrank_epochs() and config.trainer.max_steps != in_file.get("trainer.max_steps"):
         config.trainer.max_epochs = -1
-    if "data.images" not in wanted and not Path(config.data.images or "").exists():  # it has moved with its table
-        config.data.images = None
+    forget_moved_images(options, config)
     if "data.root" not in wanted and not Path(config.data.root).exists():  # it ran on another machine
         config.data.root = options.config.data.root
 
@@ -81,6 +80,12 @@ def settings(options: Options, origin: Run | None, saved: Saved | None) -> tuple
     for remark in remarks:
         print(remark)
     return config, list(dict.fromkeys([*(origin.remarks() if origin else []), *remarks]))
+
+
+def forget_moved_images(options: Options, config: Namespace) -> None:
+    """A stored --data.images that is gone has moved with its table."""
+    if "data.images" not in options.given and not Path(config.data.images or "").exists():
+        config.data.images = None
 
 
 def stored_settings(saved: Saved) -> dict[str, Any]:
@@ -107,6 +112,8 @@ def may_change(options: Options, key: str, old: Any, new: Any) -> bool:
         return bool(old and new)
     if key == "model.net":  # a recipe's net gave way to that of --weights
         return bool(options.given.get("weights")) and not options.has_flag("model.net")
+    if key == "data.batch_size":  # it was settled at the start
+        return new == "auto"
     return key in WHERE_AND_HOW or (key in SETTLED_AT_START and new is None)
 
 

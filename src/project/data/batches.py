@@ -66,6 +66,12 @@ class TrainOrder:
             yield order[start + rank : stop : devices]
 
 
+def suitable_batch_size(images: int, repeats: bool) -> int:
+    """A short run needs steps more than it needs large batches. A set that an epoch `repeats` has them anyway."""
+    largest, steps_in_an_epoch = 250, 100
+    return largest if repeats else min(max(images // steps_in_an_epoch, 16), largest)
+
+
 class TrainBatches:
     """`transform(images, labels, mirrored)` of each batch in an order."""
 
@@ -85,7 +91,7 @@ class TrainBatches:
             # Each image faces the other way in each epoch, which teaches more than a new coin toss.
             mirrored = self.coins[indices] ^ bool(self.order.epoch % 2)
             parts = (images, self.split.labels[indices], mirrored)
-            yield self.transform(*(part.to(self.device) for part in parts))
+            yield self.transform(*(sent(part, self.device) for part in parts))
 
     def state_dict(self) -> dict:
         """Nothing to save. Having these two methods tells Lightning that we can resume mid-epoch."""
@@ -109,7 +115,7 @@ class EvalBatches:
     def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
         for start in range(0, len(self) * self.batch_size, self.batch_size):
             part = self.split.select(slice(start, start + self.batch_size))
-            yield self.transform(part.images.index_select(0, part.rows).to(self.device)), part.labels
+            yield self.transform(sent(part.images.index_select(0, part.rows), self.device)), part.labels
 
 
 def on_device(split: Split, device: torch.device) -> Split:
@@ -118,6 +124,13 @@ def on_device(split: Split, device: torch.device) -> Split:
         return split
     images = split.images.index_select(0, split.rows).to(device)  # the array may also hold other data
     return replace(split, images=images, rows=torch.arange(len(split), device=device), labels=split.labels.to(device))
+
+
+def sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """From pinned memory, a copy to a CUDA card needn't wait for the step before it to end."""
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def mix(*numbers: int) -> int:

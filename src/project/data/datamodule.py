@@ -9,16 +9,17 @@ import lightning as L
 import torch
 from torch import Tensor
 
-from ..checks import ABOVE_ZERO, BELOW_ONE, NOT_NEGATIVE, between, check_arguments, must_be, one_of
+from ..checks import BELOW_ONE, NOT_NEGATIVE, between, check_arguments, must_be, one_of
 from ..errors import require
 from ..spec import Decoding, Spec
 from . import seen, sources, splitting
 from .augment import AUGMENTATIONS, known_augmentations, names_in
-from .batches import Batch, EvalBatches, Place, TrainBatches, TrainOrder
+from .batches import Batch, EvalBatches, Place, TrainBatches, TrainOrder, suitable_batch_size
 from .cropping import crop_and_flip
 from .pictures.decoder import RESIZES
 from .source import Source, Split
 
+BATCH_SIZE = must_be("above 0, or auto", lambda size: size == "auto" if isinstance(size, str) else size > 0)
 THREE_NUMBERS = must_be("three numbers", lambda values: len(values) == 3)
 RISING_PAIR = must_be("[black, white]", lambda pair: len(pair) == 2 and -math.inf < pair[0] < pair[1] < math.inf)
 
@@ -29,7 +30,7 @@ class ImageData(L.LightningDataModule):
     Args:
         source: cifar10, demo, a folder, a table of files and labels, or hf:OWNER/NAME.
         root: The folder for downloads and decoded images.
-        batch_size: The total over all devices.
+        batch_size: The total over all devices, or auto for one that suits the number of images.
         image_size: The side of the net's input. By default a pretrained net's own, or the images' up to 64.
         val_fraction: The share of training images held out, if the source has no validation split.
         flip: Whether images may be mirrored. Turn it off for text, digits and the like.
@@ -55,7 +56,7 @@ class ImageData(L.LightningDataModule):
         self,
         source: str = "cifar10",
         root: Annotated[str, must_be("a folder", lambda path: not Path(path).is_file())] = "data",
-        batch_size: Annotated[int, ABOVE_ZERO] = 250,
+        batch_size: Annotated[int | str, BATCH_SIZE] = 250,
         image_size: Annotated[int | None, between(16, 2048)] = None,
         val_fraction: Annotated[float, BELOW_ONE] = 0.1,
         flip: bool = True,
@@ -129,6 +130,8 @@ class ImageData(L.LightningDataModule):
         settings.image_size = spec.image_size
         self.division = splitting.divide(source, spec, settings, record)
         self.splits = self.division.splits
+        if settings.batch_size == "auto" and "train" in self.splits:
+            settings.batch_size = suitable_batch_size(len(self.splits["train"]), repeats=self.min_batches > 0)
         print(f"Data: {settings.source}, {self.division.describe(spec.classes, by_class=bool(source.decoding))}")
         return spec
 
@@ -157,11 +160,15 @@ class ImageData(L.LightningDataModule):
     def plain(self, images: Tensor) -> Tensor:
         return self.spec.normalise(self.spec.crop(images))
 
+    @property
+    def min_batches(self) -> int:
+        return self.hparams.min_batches if self.source.may_repeat else 0
+
     def train_order(self, size: int) -> TrainOrder:
         place = Place.of(self.trainer)
         batch_size = max(round(self.hparams.batch_size / place.devices), 1) * place.devices
         require(size >= place.devices, f"{size} training images are too few for {place.devices} devices.")
-        order = TrainOrder(size, batch_size, self.hparams.min_batches * self.source.may_repeat, self.seed, place)
+        order = TrainOrder(size, batch_size, self.min_batches, self.seed, place)
         if batch_size != self.hparams.batch_size:
             print(f"Batch size rounded from {self.hparams.batch_size} to {batch_size}, for {place.devices} devices.")
         if order.passes > 1:

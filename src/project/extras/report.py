@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ..cli import add_device_option
 from ..data.sources import cifar10
 from ..errors import PROGRAM, InputError, require, shell_line
 from ..files import write_csv
@@ -30,7 +31,7 @@ def report(args: list[str]) -> None:
     )
     parser.add_argument("--data.source", metavar="PATH", help="where the image folder is, if it has moved")
     parser.add_argument("--data.root", metavar="PATH", help="where the downloads are, if they have moved")
-    parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:1 or mps; by default the best that works")
+    add_device_option(parser)
     options = parser.parse_args(args)
     device = str(accelerators.best_device(options.device))
     run = find_run(options.run)

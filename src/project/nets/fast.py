@@ -1,45 +1,71 @@
 """A net that learns in a few epochs. The method is that of Keller Jordan's cifar10-airbench."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .mirrored import FirstMirroredConv, MirroredConv, sums_and_differences
 
-def fast(num_classes: int, image_size: int, widths: tuple[int, int, int]) -> nn.Module:
+Layer = Callable[..., nn.Module]
+
+
+def fast(
+    num_classes: int,
+    image_size: int,
+    widths: tuple[int, int, int],
+    middle_blocks: int = 1,
+    halving_kernel: int = 3,
+    activation: Layer = nn.GELU,
+    mirrored: bool = False,
+) -> nn.Module:
+    """Three stages. Each halves the image and then has a residual block; the middle one may have more."""
     first, second, third = widths
-    # Where the image is largest a 2x2 kernel does as well as a 3x3, for less than half the work.
-    layers = [Whiten(), convolution(Whiten.CHANNELS, first, kernel=2, pool=True)]
+    layer = partial(convolution, activation=activation, kind=MirroredConv if mirrored else nn.Conv2d)
+    layers = [
+        Whiten(activation, sums_and_differences() if mirrored else torch.eye(12)[None]),
+        # Where the image is largest a 2x2 kernel does as well as a 3x3, for less than half the work.
+        layer(Whiten.CHANNELS, first, kernel=2, pool=True, kind=FirstMirroredConv if mirrored else nn.Conv2d),
+    ]
     while image_size >= 64:  # each doubling of the image gets a stage of its own
-        layers.append(convolution(first, first, pool=True))
+        layers.append(layer(first, first, halving_kernel, pool=True))
         image_size //= 2
     return nn.Sequential(
         *layers,
-        Residual(first),
-        convolution(first, second, pool=True),
-        Residual(second),
-        convolution(second, third, pool=True),
-        PooledResidual(third),
+        Residual(layer(first, first)),
+        layer(first, second, halving_kernel, pool=True),
+        *(Residual(layer(second, second)) for _ in range(middle_blocks)),
+        layer(second, third, halving_kernel, pool=True),
+        PooledResidual(layer(third, third)),
         Head(third, num_classes),
     )
 
 
-def convolution(inputs: int, outputs: int, kernel: int = 3, pool: bool = False) -> nn.Module:
-    conv = nn.Conv2d(inputs, outputs, kernel, padding=0 if pool else 1, bias=False)
-    nn.init.dirac_(conv.weight.data[:inputs])  # starting as the identity lets the signal through at once
+lean = partial(fast, halving_kernel=2, activation=nn.SiLU)  # less work for the same accuracy
+
+
+def convolution(
+    inputs: int, outputs: int, kernel: int = 3, pool: bool = False, *, activation: Layer, kind: type[nn.Conv2d]
+) -> nn.Module:
+    conv = kind(inputs, outputs, kernel, padding=0 if pool else 1, bias=False)
+    copying = inputs // 2 if isinstance(conv, MirroredConv) else inputs  # their partners copy the other half
+    nn.init.dirac_(conv.weight.data[:copying])  # starting as the identity lets the signal through at once
     norm = nn.BatchNorm2d(outputs, momentum=0.4)  # short runs change too fast for the usual 0.1
     norm.weight.requires_grad = False
     if not pool:
-        return nn.Sequential(conv, norm, nn.GELU())
+        return nn.Sequential(conv, norm, activation())
     # Sides are odd here, and pooling drops the last row and column. Padding only the first saves computing them.
     pad = nn.ZeroPad2d((1, 0, 1, 0)) if kernel == 3 else nn.Identity()
     # Pooling first leaves a quarter of the pixels to normalise and activate.
-    return nn.Sequential(pad, conv, nn.MaxPool2d(2), norm, nn.GELU())
+    return nn.Sequential(pad, conv, nn.MaxPool2d(2), norm, activation())
 
 
 class Residual(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, branch: nn.Module) -> None:
         super().__init__()
-        self.branch = convolution(width, width)
+        self.branch = branch
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.branch(x)
@@ -60,28 +86,30 @@ class Head(nn.Linear):
 
 
 class Whiten(nn.Module):
-    """A fixed convolution that makes the values of each 2x2 patch uncorrelated and equally large."""
+    """A fixed convolution that makes the values of each 2x2 patch uncorrelated and equally large.
+
+    `groups` is [groups, directions, a patch's 12 values]. Directions are mixed only within their group.
+    """
 
     CHANNELS = 24  # 12 directions, and their negatives so that the activation loses nothing
     filters: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, activation: Layer, groups: Tensor) -> None:
         super().__init__()
-        self.register_buffer("filters", self.copying_filters())
-
-    @staticmethod
-    def copying_filters() -> Tensor:
-        """Until it has seen images, it passes each patch on as it is."""
-        return torch.cat([torch.eye(12), -torch.eye(12)]).view(-1, 3, 2, 2)
+        self.activation, self.groups = activation(), groups
+        self.register_buffer("filters", with_negatives(groups))  # until it has seen images
 
     def initialise(self, images: Tensor) -> None:
-        if not torch.equal(self.filters.cpu(), self.copying_filters()):  # trained weights depend on these
+        if not torch.equal(self.filters.cpu(), with_negatives(self.groups)):  # trained weights depend on these
             return
-        images = images.cpu()  # not every device has doubles
+        images, groups = images.cpu(), self.groups.double()  # not every device has doubles
         patches = F.unfold(images, kernel_size=2).transpose(1, 2).flatten(0, 1).double()
-        variances, directions = torch.linalg.eigh(patches.T @ patches / len(patches))
-        filters = (directions / (variances + 5e-4).sqrt()).T.reshape(-1, 3, 2, 2)
-        self.filters.copy_(torch.cat([filters, -filters]))
+        variances, directions = torch.linalg.eigh(groups @ (patches.T @ patches / len(patches)) @ groups.mT)
+        self.filters.copy_(with_negatives((directions / (variances[:, None] + 5e-4).sqrt()).mT @ groups))
 
     def forward(self, images: Tensor) -> Tensor:
-        return F.gelu(F.conv2d(images, self.filters))
+        return self.activation(F.conv2d(images, self.filters))
+
+
+def with_negatives(directions: Tensor) -> Tensor:
+    return torch.cat([directions, -directions]).view(-1, 3, 2, 2)

@@ -25,15 +25,25 @@ def use_token_linears(net: nn.Module) -> None:
             layer.__class__ = TokenLinear  # in place, so the weights and their names stay
 
 
+class CpuPool(nn.AdaptiveAvgPool2d):
+    """MPS pools only to sizes that divide the input's (pytorch issue 96056)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.cpu()).to(x.device)
+
+
 def suit_device(net: nn.Module, device: torch.device) -> None:
-    """On MPS, channels-last BatchNorm crashes or gives wrong gradients in some torch releases."""
-    if device.type == "mps":
-        net.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    if device.type != "mps":
+        return
+    # Channels-last BatchNorm crashes there, or gives wrong gradients, in some torch releases (pytorch issue 175189).
+    net.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    for layer in net.modules():
+        if type(layer) is nn.AdaptiveAvgPool2d and layer.output_size not in (1, (1, 1)):
+            layer.__class__ = CpuPool
 
 
 def suit_training(net: nn.Module, device: torch.device, image_size: int) -> None:
     """On a CPU, fused attention is slower than plain products on short sequences, above all in its backward pass."""
-    suit_device(net, device)
     if device.type == "cpu" and image_size <= MOST_FOR_PLAIN_ATTENTION:
         for layer in net.modules():
             if hasattr(layer, "fused_attn"):

@@ -1,0 +1,70 @@
+"""What must hold on any device, so none of it demands equal bits. TEST_ACCELERATOR=cuda runs it on a card."""
+
+import time
+
+import lightning as L
+import pytest
+import torch
+
+from project import Classifier, ImageData, load
+from project.data import batches
+from project.data.augment import AUGMENTATIONS
+from project.data.sources import demo
+
+from .helpers import ACCELERATOR, LOGS, SMALL, curves, finish, rows, start, summary
+
+PRECISIONS = ["32-true", "bf16-mixed", *["16-mixed"] * (ACCELERATOR != "cpu")]
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_it_learns_in_each_precision(run, monkeypatch, precision):
+    monkeypatch.setattr(demo, "SIZES", {"train": 600, "test": 37})
+    options = ["--data.source", "demo", "--trainer.precision", precision, "--data.batch_size", 30]
+    run("fit", *SMALL, *options, "--trainer.max_epochs", 4)
+    losses = [float(row["train_loss"]) for row in rows("version_0")]
+    assert losses[-1] < 0.85 * losses[0]
+
+
+def test_every_augmentation_runs(fit):
+    fit("--data.augment", ",".join(AUGMENTATIONS))
+    assert summary("version_0")["status"] == "finished"
+
+
+def test_images_that_stay_in_main_memory_give_the_same_batches(photos, monkeypatch):
+    class Keep(L.Callback):
+        def on_train_batch_start(self, trainer, model, batch, batch_idx):
+            kept.append(batch[0].cpu())
+
+    kept = []
+    for _ in range(2):
+        data = ImageData(str(photos), batch_size=8, image_size=16, min_batches=0)
+        trainer = L.Trainer(accelerator=ACCELERATOR, devices=1, max_epochs=1, callbacks=Keep(), logger=False)
+        trainer.fit(Classifier(data.spec, "fast-small"), data)
+        monkeypatch.setattr(batches, "on_device", lambda split, device: split)
+    assert len(kept) == 12
+    assert torch.equal(torch.cat(kept[:6]), torch.cat(kept[6:]))
+
+
+def test_a_checkpoint_gives_the_same_answers_on_the_device_and_on_the_cpu(fit, run, photos):
+    fit("--model.tta", "true")
+    there, here = load("best").on_best_device(ACCELERATOR).predict(photos), load("best").predict(photos)
+    assert [answer.probability for answer in there] == pytest.approx([answer.probability for answer in here], abs=1e-3)
+    printed = run("validate", "--ckpt_path", "best", "--trainer.accelerator", "cpu")
+    assert float(printed.rpartition("loss ")[2][:6]) == pytest.approx(summary("version_0")["val_loss"], abs=1e-3)
+
+
+@pytest.mark.slow
+def test_a_killed_run_resumes_and_takes_each_step_once(photos, run):
+    line = ["fit", "--data.source", photos, *SMALL, "--name", "killed", "--ckpt_path", "last"]
+    line += ["--trainer.max_epochs", 6, "--data.min_batches", 60, "--trainer.log_every_n_steps", 1]
+    process = start(*line)
+    while process.poll() is None and not (LOGS / "killed" / "checkpoints" / "last.ckpt").exists():
+        time.sleep(0.01)
+    process.kill()
+    process.communicate()
+    assert summary("killed")["status"] != "finished"
+    assert "Resuming from" in finish(start(*line))
+    assert [step for step, _ in curves("killed")["train_loss_step"]] == list(range(360))
+    losses = [float(row["train_loss"]) for row in rows("killed")]
+    assert len(losses) == 6
+    assert losses[-1] < losses[0]
