@@ -191,7 +191,7 @@ def test_nets_of_any_size_take_smaller_images(name, size, smaller):
 @pytest.mark.parametrize("shape", [(16, 72), (72, 16)])
 def test_orthogonalise_evens_out_singular_values(shape):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0)) * torch.linspace(1, 4, shape[1])
-    values = torch.linalg.svdvals(orthogonalise(torch.stack([1000 * matrix, matrix / 1000])))
+    values = torch.linalg.svdvals(orthogonalise(matrix / matrix.norm()))
     assert values.min() > 0.6
     assert values.max() < 1.3
 
@@ -207,7 +207,8 @@ def test_muon_moves_each_convolution_against_its_own_orthogonalised_momentum(lay
         for number, weight in enumerate(weights):
             weight.grad = torch.randn_like(weight) * 10**number
             velocities[number] = 0.6 * velocities[number] + weight.grad
-            direction = orthogonalise((weight.grad + 0.6 * velocities[number]).flatten(1)[None])[0]
+            ahead = (weight.grad + 0.6 * velocities[number]).flatten(1)
+            direction = orthogonalise(ahead / ahead.norm())
             before = weight.detach().flatten(1)
             moved = before - 0.1 * before.norm() / len(weight) ** 0.5 * direction
             expected.append(moved * before.norm() / moved.norm())

@@ -1,7 +1,6 @@
 """Parameter groups, optimizers and learning-rate schedules."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -87,53 +86,50 @@ class Muon(torch.optim.AdamW):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
-        alike = defaultdict(list)  # these step together, because a GPU pays for each operation that it is sent
         for group in self.param_groups:
-            for weight in group["params"] if group.get("matrices") else ():
-                if weight.grad is not None:
-                    alike[weight.shape, group["lr"]].append(weight)
-        for (_, lr), weights in alike.items():
-            self._step_matrices(weights, lr)
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            if group.get("matrices") and weights:
+                self._step_matrices(weights, group["lr"])
         super().step()
         return loss
 
     @torch.no_grad()
     def _step_matrices(self, weights: list[Any], lr: float) -> None:
+        """Each `_foreach` call does all the matrices at once, because a GPU pays for every operation it is sent."""
         for weight in weights:
             if not self.state[weight]:  # AdamW expects a `step` in each state that it loads
                 self.state[weight].update(step=torch.tensor(0.0), velocity=torch.zeros_like(weight))
         velocities = [self.state[weight]["velocity"] for weight in weights]
-        gradients = [weight.grad for weight in weights]
+        steps = [weight.grad for weight in weights]  # the gradients turn into the steps, in place
         torch._foreach_mul_(velocities, self.momentum)
-        torch._foreach_add_(velocities, gradients)
-        torch._foreach_add_(gradients, velocities, alpha=self.momentum)  # Nesterov's look ahead
-        matrices, directions = stacked(weights), stacked(gradients)
-        directions = orthogonalise(directions.bfloat16() if self.bf16 else directions).to(matrices.dtype)
-        before = norms(matrices)
-        matrices.addcmul_(directions, before, value=-lr / matrices.shape[1] ** 0.5)
-        matrices.mul_(before / norms(matrices))
-        for weight, matrix in zip(weights, matrices, strict=True):
-            weight.movedim(1, -1).copy_(matrix.view_as(weight.movedim(1, -1)))
+        torch._foreach_add_(velocities, steps)
+        torch._foreach_add_(steps, velocities, alpha=self.momentum)  # Nesterov's look ahead
+        torch._foreach_div_(steps, norms(steps))
+        torch._foreach_copy_(steps, [self._direction(step) for step in steps])
+        before = norms(weights)
+        torch._foreach_mul_(steps, torch._foreach_mul(before, [lr / len(weight) ** 0.5 for weight in weights]))
+        torch._foreach_sub_(weights, steps)
+        torch._foreach_mul_(weights, torch._foreach_div(before, norms(weights)))
+        for weight in weights:
             weight.grad = None  # so AdamW passes over it
 
-
-def stacked(tensors: list[Tensor]) -> Tensor:
-    """[tensors, outputs, the rest]. The order of the columns doesn't matter, so they stay channels last."""
-    return torch.stack([tensor.movedim(1, -1).flatten(1) for tensor in tensors])
-
-
-def norms(matrices: Tensor) -> Tensor:
-    return matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+    def _direction(self, gradient: Tensor) -> Tensor:
+        # The order of the columns doesn't matter, so take them as they lie in memory: channels last.
+        matrix = (gradient.bfloat16() if self.bf16 else gradient).movedim(1, -1)
+        return orthogonalise(matrix.flatten(1)).view(matrix.shape).movedim(-1, 1)
 
 
-def orthogonalise(matrices: Tensor) -> Tensor:
-    """Push every singular value of [matrices, rows, columns] towards 1, with three Newton-Schulz steps."""
-    if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalise(matrices.mT).mT.contiguous()
-    x = matrices / norms(matrices)
+def norms(tensors: list[Tensor]) -> tuple[Tensor, ...]:
+    return torch._foreach_clamp_min(torch._foreach_norm(tensors), 1e-12)
+
+
+def orthogonalise(x: Tensor) -> Tensor:
+    """Push every singular value of a matrix of norm 1 towards 1, with three Newton-Schulz steps."""
+    if x.shape[0] > x.shape[1]:
+        return orthogonalise(x.T).T.contiguous()
     for _ in range(3):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
     return x
 
 
