@@ -3,7 +3,7 @@ model:
   net: lean-small
   low_res_epochs: 1
 data:
-  batch_size: 125
+  batch_size: 150
   min_batches: 100
 trainer:
   max_epochs: 2
