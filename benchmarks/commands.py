@@ -72,7 +72,7 @@ def from_python() -> dict[str, float]:
 
 def against_onnxruntime(checkpoint: str, exported: str) -> str:
     """Both decode with the same code, and take turns, because a machine's speed drifts."""
-    predictor, settings = load(checkpoint), onnxruntime.SessionOptions()
+    predictor, settings = load(checkpoint).on_best_device("cpu"), onnxruntime.SessionOptions()
     settings.intra_op_num_threads = torch.get_num_threads()
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")  # it would starve the decoding
     session = onnxruntime.InferenceSession(exported, settings, providers=["CPUExecutionProvider"])

@@ -120,8 +120,9 @@ class Predictor(torch.nn.Module):
             yield paths, images, pixels.to(self.model.temperature.device)
 
     def on_best_device(self, name: str = "auto") -> "Predictor":
-        """Or on the device that is named."""
+        """Or on the device that is named. This also sets the process up for many batches."""
         hardware.use_true_fp32()
+        hardware.reuse_freed_memory()
         self.model.to(device := accelerators.best_device(name))
         kernels.suit_device(self.model.net, device)
         return self

@@ -10,6 +10,7 @@ from .data.datamodule import ImageData
 from .data.seen import NO_RECORD
 from .errors import require
 from .module import Classifier
+from .runs import hardware
 from .runs.trainer import build_trainer
 
 
@@ -19,6 +20,7 @@ def score(plan: Plan, split: str) -> tuple[Mapping[str, float], str]:
     model = Classifier.load_from_checkpoint(plan.saved)
     data, split = data_to_score(plan.saved, split, plan.config.data.as_dict())
     trainer = build_trainer(plan.trainer_arguments())
+    hardware.reuse_freed_memory()
     results = (trainer.test if split == "test" else trainer.validate)(model, datamodule=data, verbose=False)
     require(results, f"--trainer.limit_{split}_batches 0 leaves nothing to score.")
     return results[0], split

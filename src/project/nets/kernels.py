@@ -15,7 +15,8 @@ class TokenLinear(nn.Linear):
         if not is_cpu_fp32 or x.ndim < 3 or not x.numel() or torch.compiler.is_compiling():
             return super().forward(x)
         column = x.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)  # of tokens, channels last
-        result = F.conv2d(column, self.weight[:, :, None, None], self.bias)
+        # Dilation changes nothing at 1x1, but without it a single thread would not get oneDNN.
+        result = F.conv2d(column, self.weight[:, :, None, None], self.bias, dilation=2)
         return result.permute(0, 2, 3, 1).reshape(*x.shape[:-1], self.out_features)
 
 
