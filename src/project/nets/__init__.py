@@ -19,7 +19,7 @@ NETS: dict[str, Callable[[int, int], nn.Module]] = {
     "lean": partial(lean, widths=(32, 128, 192), mirrored=True),
     "lean-small": partial(lean, widths=(32, 96, 128), mirrored=True),
     # Not mirrored: test-time augmentation gains more from a net that sees a mirror image differently.
-    "lean-large": partial(lean, widths=(64, 256, 384), middle_blocks=2),
+    "lean-large": partial(lean, widths=(64, 192, 384), middle_blocks=2),
     "fast": partial(fast, widths=(32, 96, 256)),
     "fast-small": partial(fast, widths=(32, 64, 192)),
     "fast-large": partial(fast, widths=(64, 256, 256)),
