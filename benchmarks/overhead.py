@@ -89,7 +89,6 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as home, contextlib.redirect_stdout(io.StringIO()):
         options = ["--config", args.config, "--data.root", args.root, "--trainer.default_root_dir", home]
-        options += ["--model.skip_easy_after", "null"]  # the bare loop trains on whole batches
         train(memory := Memory(), *options, "--trainer.max_epochs", 12, "--trainer.limit_train_batches", 10)
         rounds = [one_epoch(*options, "--data.val_fraction", 0.1) for _ in range(args.rounds)]
         _, quarter, _ = one_epoch(*options, "--data.val_fraction", 1 - 0.9 / 4)

@@ -25,9 +25,8 @@ def test_it_learns_in_each_precision(run, monkeypatch, precision):
     assert losses[-1] < 0.85 * losses[0]
 
 
-def test_every_augmentation_runs_with_a_mirrored_net_and_easy_images_skipped(fit):
-    options = ["--model.net", "lean-small", "--model.skip_easy_after", 1, "--data.batch_size", 22]
-    fit(*options, "--data.augment", ",".join(AUGMENTATIONS))
+def test_every_augmentation_runs_with_a_mirrored_net(fit):
+    fit("--model.net", "lean-small", "--data.augment", ",".join(AUGMENTATIONS))
     assert summary("version_0")["status"] == "finished"
 
 

@@ -90,20 +90,6 @@ def test_three_processes_survive_ctrl_c_and_a_kill_with_a_device_that_has_no_val
 
 
 @pytest.mark.slow
-def test_two_processes_share_which_images_are_easy_and_resume_exactly(run, photos):
-    line = ["fit", "--data.source", photos, *SMALL, *LONG, *ddp(2), "--data.min_batches", 0, "--data.batch_size", 32]
-    line += ["--model.skip_easy_after", 1, "--trainer.max_epochs", 30]
-    finish(start(*line, "--name", "whole"))
-    first, second = (state["skipper"]["latest"] for state in checkpoint("whole")["resume"]["metric_states"])
-    assert first.tolist() == second.tolist()
-    assert first.min() > 0
-    finish(stop_after_an_epoch(start(*line, "--name", "stopped"), signal.SIGTERM), 143)
-    finish(start("fit", "--ckpt_path", "last"))
-    assert_same_run("whole", "stopped")
-    run("fit", "--ckpt_path", "last", "--trainer.devices", 1, "--trainer.strategy", "auto", "--trainer.max_epochs", 31)
-
-
-@pytest.mark.slow
 def test_torchrun_on_two_nodes_gives_the_same_run_as_one_node(run, photos):
     line = ["fit", "--data.source", photos, *SMALL, "--trainer.max_epochs", 2]
     finish(start(*line, *ddp(2), "--name", "one-node"))

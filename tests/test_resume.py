@@ -84,7 +84,7 @@ def test_stopping_after_every_batch_changes_nothing(fit, interrupt):
         "--trainer.precision bf16-mixed",
         "--data.augment resized_crop,rotation,colour,vertical_flip,erasing,mixup,cutmix --model.layer_decay 0.8",
         "--data.image_size 24 --model.low_res_epochs 2",
-        "--model.net lean-small --model.skip_easy_after 1 --data.batch_size 16 --data.min_batches 6",
+        "--model.net lean-small",
     ],
 )
 def test_resume_is_exact_with(fit, interrupt, options):

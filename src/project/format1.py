@@ -13,9 +13,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 SPEC = {"as_given": True, "resize": "crop", "format": 1}
-MODEL = {"fit_head": False, "freeze_mlps": False, "layer_decay": 1.0, "trained_share": 1.0} | dict.fromkeys(
-    ["train_sizes", "skip_easy_after"]
-)
+MODEL = {"fit_head": False, "freeze_mlps": False, "layer_decay": 1.0, "trained_share": 1.0, "train_sizes": None}
 DATA = {"resize": "crop", "augment": None, "exclude": None} | dict.fromkeys(
     ["pixel_range", "class_folder", "path_column", "label_column", "images"]
 )

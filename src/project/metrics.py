@@ -23,15 +23,12 @@ class Scores(Metric):
         self.add_state("seen", torch.zeros(num_classes, dtype=torch.long), dist_reduce_fx="sum")
         self.add_state("correct", torch.zeros(num_classes, dtype=torch.long), dist_reduce_fx="sum")
 
-    def update(self, logits: Tensor, labels: Tensor, counts: Tensor | None = None) -> None:
-        """`counts` says how many images each one stands for."""
-        if counts is None:
-            counts = torch.ones(len(labels), dtype=torch.long, device=labels.device)
-        self.loss += (F.cross_entropy(logits, labels, reduction="none") * counts).sum()
+    def update(self, logits: Tensor, labels: Tensor) -> None:
+        self.loss += F.cross_entropy(logits, labels, reduction="sum")
         if labels.ndim == 2:  # a mix of images counts as the class that has the largest share
             labels = labels.argmax(dim=1)
-        self.seen.index_add_(0, labels, counts)
-        self.correct.index_add_(0, labels, (logits.argmax(dim=1) == labels) * counts)
+        self.seen.index_add_(0, labels, torch.ones_like(labels))
+        self.correct.index_add_(0, labels, (logits.argmax(dim=1) == labels).long())
 
     def compute(self) -> dict[str, Tensor]:
         return {

@@ -16,7 +16,6 @@ from .misfits import image_data, refuse_misfits
 from .nets import head, kernels, start
 from .nets.adapter import Adapter
 from .resolution import side_at
-from .skipping import Skipper
 from .spec import Spec
 from .weights import Weights, fit_new_head, restore, start_from
 
@@ -28,7 +27,7 @@ class Classifier(L.LightningModule):
 
     Args:
         spec: The classes, and the size and normalisation of the batches.
-        net: lean or fast (each also -small and -large), tutorial, resnet20, resnet18, or timm/NAME.
+        net: lean, lean-small, fast, fast-small, fast-large, tutorial, resnet20, resnet18, or timm/NAME.
         pretrained: Whether a timm net starts from its published weights.
         freeze_backbone: Train only the last layer.
         freeze_batchnorm: Keep BatchNorm's statistics as they are. By default, only when starting from trained weights.
@@ -51,7 +50,6 @@ class Classifier(L.LightningModule):
         trained_share: The share of a trained net's layers that go on learning, counted from the last.
         freeze_mlps: Keep the MLP matrices of a trained transformer, and train its attention.
         train_sizes: Shares of the image size to train at, each for an equal part of the run.
-        skip_easy_after: After this many epochs, train on only half of each batch: mostly its hardest images.
         weights: A checkpoint of the same net to start from.
     """
 
@@ -85,7 +83,6 @@ class Classifier(L.LightningModule):
         trained_share: Annotated[float, SHARE] = 1.0,
         freeze_mlps: bool = False,
         train_sizes: Annotated[list[float] | None, SHARES] = None,
-        skip_easy_after: Annotated[int | None, ABOVE_ZERO] = None,
         weights: Weights | None = None,
     ) -> None:
         super().__init__()
@@ -109,7 +106,6 @@ class Classifier(L.LightningModule):
         self.eval_scores = Scores(len(spec.classes))
         self.plain_scores = Scores(len(spec.classes))  # without test-time augmentation
         self.best_temperature = Temperature()
-        self.skipper = Skipper(skip_easy_after)
         self.familiarity = Familiarity(self.class_layers()[0], len(spec.classes))
         self.train()
 
@@ -126,19 +122,13 @@ class Classifier(L.LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         images, labels = batch  # labels are class numbers, or shares of each class
-        images, labels, counts = self.skipper.choose(self, images, labels)
         logits = self.net(self.resized(self.adapter(images))).float()
-        self.take_note(logits.detach(), labels, counts, batch_idx)
+        self.train_scores.update(logits.detach(), labels)
+        self.familiarity.learn(labels, batch_idx)
+        self.log("train_loss_step", F.cross_entropy(logits.detach(), labels))
         losses = F.cross_entropy(logits, labels, reduction="none", label_smoothing=self.hparams.label_smoothing)
         weights = self.class_weights[labels] if labels.ndim == 1 else (labels * self.class_weights).sum(dim=1)
         return (losses * weights).mean()
-
-    def take_note(self, logits: Tensor, labels: Tensor, counts: Tensor, batch_idx: int) -> None:
-        plain_losses = F.cross_entropy(logits, labels, reduction="none")
-        self.log("train_loss_step", (plain_losses * counts).sum() / counts.sum())
-        self.train_scores.update(logits, labels, counts)
-        self.skipper.update(plain_losses)
-        self.familiarity.learn(labels, batch_idx)
 
     def resized(self, images: Tensor) -> Tensor:
         side = side_at(self, self.global_step, self.current_epoch)
@@ -146,7 +136,6 @@ class Classifier(L.LightningModule):
 
     def on_train_epoch_end(self) -> None:
         self.log_scores("train", self.train_scores)
-        self.skipper.share_between_devices()
         loss = self.trainer.callback_metrics.get(self.hparams.plateau_on)
         if self.hparams.schedule == "plateau" and loss is not None:
             self.lr_schedulers().step_plateau(loss.item())  # type: ignore[union-attr]

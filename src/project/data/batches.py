@@ -87,7 +87,6 @@ class TrainBatches:
 
     def __iter__(self) -> Iterator[Batch]:
         for indices in self.order:
-            self.last_indices = indices  # for the model's Skipper
             images = self.split.images.index_select(0, self.split.rows[indices])
             # Each image faces the other way in each epoch, which teaches more than a new coin toss.
             mirrored = self.coins[indices] ^ bool(self.order.epoch % 2)

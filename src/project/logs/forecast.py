@@ -28,9 +28,8 @@ class Forecast(L.Callback):
         elif step == self.first_step + WARM_UP + TIMED and step < steps < math.inf:
             per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
 
-            def pixels(step: int) -> float:
-                side = side_at(model, step, epoch := step // per_epoch) or model.spec.image_size
-                return side**2 / (2 if model.skipper.skips_in(epoch) else 1)
+            def pixels(step: int) -> int:
+                return (side_at(model, step, step // per_epoch) or model.spec.image_size) ** 2
 
             sample = range(step, steps, max((steps - step) // 100, 1))
             growth = sum(map(pixels, sample)) / len(sample) / pixels(step - 1)

@@ -8,7 +8,7 @@ from torch import nn
 
 from ..errors import require_known
 from ..spec import Spec
-from .fast import fast, lean
+from .fast import fast
 from .own import OwnNet
 from .pretrained import PREFIX, TimmNet
 from .resnet import resnet18, resnet20
@@ -16,10 +16,8 @@ from .tutorial import tutorial
 
 # name: constructor(num_classes, image_size)
 NETS: dict[str, Callable[[int, int], nn.Module]] = {
-    "lean": partial(lean, widths=(32, 128, 192), mirrored=True),
-    "lean-small": partial(lean, widths=(32, 96, 128), mirrored=True),
-    # Not mirrored: test-time augmentation gains more from a net that sees a mirror image differently.
-    "lean-large": partial(lean, widths=(64, 192, 384), middle_blocks=2),
+    "lean": partial(fast, widths=(32, 128, 192), lean=True),
+    "lean-small": partial(fast, widths=(32, 96, 128), lean=True),
     "fast": partial(fast, widths=(32, 96, 256)),
     "fast-small": partial(fast, widths=(32, 64, 192)),
     "fast-large": partial(fast, widths=(64, 256, 256)),
@@ -28,7 +26,7 @@ NETS: dict[str, Callable[[int, int], nn.Module]] = {
     "resnet18": resnet18,
 }
 # These also take images smaller than they were built for, which --model.low_res_epochs needs.
-ANY_SIZE = {"lean", "lean-small", "lean-large", "fast", "fast-small", "fast-large", "resnet20", "resnet18"}
+ANY_SIZE = {"lean", "lean-small", "fast", "fast-small", "fast-large", "resnet20", "resnet18"}
 
 
 def find(name: str) -> OwnNet | TimmNet:

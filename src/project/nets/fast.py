@@ -12,22 +12,15 @@ from .mirrored import FirstMirroredConv, MirroredConv, sums_and_differences
 Layer = Callable[..., nn.Module]
 
 
-def fast(
-    num_classes: int,
-    image_size: int,
-    widths: tuple[int, int, int],
-    middle_blocks: int = 1,
-    halving_kernel: int = 3,
-    activation: Layer = nn.GELU,
-    mirrored: bool = False,
-) -> nn.Module:
-    """Three stages. Each halves the image and then has a residual block; the middle one may have more."""
+def fast(num_classes: int, image_size: int, widths: tuple[int, int, int], lean: bool = False) -> nn.Module:
+    """Three stages that each halve the image. A `lean` net has mirrored filters, and learns more from a short run."""
     first, second, third = widths
-    layer = partial(convolution, activation=activation, kind=MirroredConv if mirrored else nn.Conv2d)
+    activation, halving_kernel = (nn.SiLU, 2) if lean else (nn.GELU, 3)
+    layer = partial(convolution, activation=activation, kind=MirroredConv if lean else nn.Conv2d)
     layers = [
-        Whiten(activation, sums_and_differences() if mirrored else torch.eye(12)[None]),
+        Whiten(activation, sums_and_differences() if lean else torch.eye(12)[None]),
         # Where the image is largest a 2x2 kernel does as well as a 3x3, for less than half the work.
-        layer(Whiten.CHANNELS, first, kernel=2, pool=True, kind=FirstMirroredConv if mirrored else nn.Conv2d),
+        layer(Whiten.CHANNELS, first, kernel=2, pool=True, kind=FirstMirroredConv if lean else nn.Conv2d),
     ]
     while image_size >= 64:  # each doubling of the image gets a stage of its own
         layers.append(layer(first, first, halving_kernel, pool=True))
@@ -36,14 +29,11 @@ def fast(
         *layers,
         Residual(layer(first, first)),
         layer(first, second, halving_kernel, pool=True),
-        *(Residual(layer(second, second)) for _ in range(middle_blocks)),
+        Residual(layer(second, second)),
         layer(second, third, halving_kernel, pool=True),
         PooledResidual(layer(third, third)),
         Head(third, num_classes),
     )
-
-
-lean = partial(fast, halving_kernel=2, activation=nn.SiLU)  # less work for the same accuracy
 
 
 def convolution(
