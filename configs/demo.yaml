@@ -1,4 +1,4 @@
-# What `make demo` runs: generated shapes, with no download, in under a minute.
+# What `make demo` runs: generated shapes, with no download.
 model:
   net: fast-small
 data:

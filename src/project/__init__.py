@@ -29,7 +29,7 @@ def __getattr__(name: str) -> Any:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Importing torch and Lightning makes so many lasting objects that looking for garbage slows it by a third."""
+    """torch and Lightning make so many lasting objects that looking for garbage would slow their import."""
     was_on = gc.isenabled()
     gc.disable()
     try:
