@@ -1,4 +1,4 @@
-"""Every use of a private name of Lightning or torch. tests/test_internals.py fails when one changes."""
+"""Every use of an undocumented name of Lightning or torch. tests/test_internals.py fails when one changes."""
 
 from typing import Any
 
