@@ -52,7 +52,8 @@ def settings(options: Options, origin: Run | None, saved: Saved | None) -> tuple
     # config.yaml may have been edited, and the checkpoint knows what was really trained.
     refuse_changes(options, stored, in_file | wanted)
     refuse_changes(options, in_file, wanted)
-    take(config, {key: value for key, value in stored.items() if in_file.get(key, "auto") == "auto"})
+    left_open = [key for key in stored if key not in in_file or in_file[key] == "auto"]
+    take(config, {key: stored[key] for key in left_open})
 
     ours = [key for key, _ in config.items() if key.startswith(("model.", "data."))]
     new = [key for key in ours if saved and key not in stored and key != "data.root"]

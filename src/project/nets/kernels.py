@@ -27,7 +27,7 @@ def use_token_linears(net: nn.Module) -> None:
 
 
 class CpuPool(nn.AdaptiveAvgPool2d):
-    """MPS pools only to sizes that divide the input's (pytorch issue 96056)."""
+    """MPS pools only to sizes that divide the input's (github.com/pytorch/pytorch/issues/96056)."""
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x.cpu()).to(x.device)
@@ -36,7 +36,8 @@ class CpuPool(nn.AdaptiveAvgPool2d):
 def suit_device(net: nn.Module, device: torch.device) -> None:
     if device.type != "mps":
         return
-    # Channels-last BatchNorm crashes there, or gives wrong gradients, in some torch releases (pytorch issue 175189).
+    # Channels-last BatchNorm crashes there, or gives wrong gradients, in some torch releases:
+    # github.com/pytorch/pytorch/issues/175189
     net.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     for layer in net.modules():
         if type(layer) is nn.AdaptiveAvgPool2d and layer.output_size not in (1, (1, 1)):
