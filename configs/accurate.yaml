@@ -1,12 +1,15 @@
 # About 94% on CIFAR-10, with all 50,000 images and test-time augmentation. See docs/performance.md.
 model:
-  net: fast-large
-  low_res_epochs: 6
+  net: wide
+  optimizer: muon-sgd
+  low_res_epochs: 5
   tta: true
-  temperature: 0.5  # there is no validation split to fit one on
+  temperature: 0.45  # from a run that held out a validation split to fit it on
 data:
-  batch_size: 500
+  batch_size: 1250  # few large steps suit a GPU
+  min_batches: 20
   shift: 2
+  augment: [colour]
   val_fraction: 0
 trainer:
-  max_epochs: 14
+  max_epochs: 12

@@ -16,11 +16,12 @@ from .helpers import ACCELERATOR, LOGS, SMALL, curves, finish, rows, start, summ
 PRECISIONS = ["32-true", "bf16-mixed", *["16-mixed"] * (ACCELERATOR != "cpu")]
 
 
+@pytest.mark.parametrize("optimizer", ["muon", "muon-sgd"])
 @pytest.mark.parametrize("precision", PRECISIONS)
-def test_it_learns_in_each_precision(run, monkeypatch, precision):
+def test_it_learns_in_each_precision(run, monkeypatch, precision, optimizer):
     monkeypatch.setattr(demo, "SIZES", {"train": 600, "test": 37})
     options = ["--data.source", "demo", "--trainer.precision", precision, "--data.batch_size", 30]
-    run("fit", *SMALL, *options, "--trainer.max_epochs", 4)
+    run("fit", *SMALL, *options, "--model.optimizer", optimizer, "--trainer.max_epochs", 4)
     losses = [float(row["train_loss"]) for row in rows("version_0")]
     assert losses[-1] < 0.85 * losses[0]
 

@@ -8,11 +8,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from torch.nn.utils import parameters_to_vector as as_vector
 
 from project import Classifier, load, nets
 from project.metrics import Temperature
+from project.muon import orthogonalise
 from project.nets import start
-from project.optim import SCHEDULES, USUAL_LR, Schedule, build_optimizer, orthogonalise
+from project.optim import SCHEDULES, USUAL_LR, Schedule, build_optimizer
 from project.spec import Spec
 
 from .helpers import SMALL, rows, summary
@@ -196,12 +198,13 @@ def test_orthogonalise_evens_out_singular_values(shape):
     assert values.max() < 1.3
 
 
+@pytest.mark.parametrize("name", ["muon", "muon-sgd"])
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_muon_moves_each_convolution_against_its_own_orthogonalised_momentum(layout):
+def test_muon_moves_each_convolution_against_its_own_orthogonalised_momentum(layout, name):
     torch.manual_seed(0)
     convs = torch.nn.ModuleList(torch.nn.Conv2d(5, outputs, (2, 3), bias=False) for outputs in (4, 40, 4))
     weights = list(convs.to(memory_format=layout).parameters())
-    optimizer, velocities = optimizer_of(convs, torch.nn.Identity(), "muon"), [0] * 3
+    optimizer, velocities = optimizer_of(convs, torch.nn.Identity(), name), [0] * 3
     for _ in range(2):
         expected = []
         for number, weight in enumerate(weights):
@@ -210,10 +213,30 @@ def test_muon_moves_each_convolution_against_its_own_orthogonalised_momentum(lay
             ahead = (weight.grad + 0.6 * velocities[number]).flatten(1)
             direction = orthogonalise(ahead / ahead.norm())
             before = weight.detach().flatten(1)
-            moved = before - 0.1 * before.norm() / len(weight) ** 0.5 * direction
+            moved = before - USUAL_LR[name] * before.norm() / len(weight) ** 0.5 * direction
             expected.append(moved * before.norm() / moved.norm())
         optimizer.step()
         torch.testing.assert_close([weight.flatten(1) for weight in weights], expected)
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1e3])
+def test_muon_sgd_moves_biases_and_head_along_sgds_step_whatever_the_size_of_the_gradients(scale):
+    torch.manual_seed(0)
+    norm, head = torch.nn.BatchNorm1d(6), torch.nn.Linear(6, 3)
+    ours = optimizer_of(torch.nn.Sequential(norm, head), head, "muon-sgd")
+    plain = {layer: torch.zeros_like(as_vector(layer.parameters())) for layer in (norm, head)}
+    sgd = torch.optim.SGD(plain.values(), lr=1, momentum=0.85, nesterov=True)
+    for _ in range(3):
+        before = {layer: as_vector(layer.parameters()).detach() for layer in plain}
+        for layer, step in plain.items():
+            for number, parameter in enumerate(layer.parameters()):
+                parameter.grad = torch.randn_like(parameter) * scale * 5**number
+            step.zero_().grad = as_vector(parameter.grad for parameter in layer.parameters())
+        ours.step()
+        sgd.step()
+        for (layer, step), size in zip(plain.items(), (0.23, 0.015), strict=True):
+            change = size * step / step.square().mean().sqrt() - 0.1 * before[layer]
+            torch.testing.assert_close(as_vector(layer.parameters()), before[layer] + 0.16 * change)
 
 
 @pytest.mark.parametrize("truth", [0.5, 2.0])

@@ -75,6 +75,7 @@ def test_stopping_after_every_batch_changes_nothing(fit, interrupt):
     [
         *(f"--model.schedule {name} --model.warmup 0.2" for name in SCHEDULES if name != "plateau"),
         "--model.optimizer sgd --model.weight_decay 0.01 --data.min_batches 8",
+        "--model.optimizer muon-sgd --data.augment colour --trainer.gradient_clip_val 0.5",
         "--model.optimizer adamw --trainer.gradient_clip_val 0.5 --model.balance_classes true",
         "--trainer.accumulate_grad_batches 4 --trainer.log_every_n_steps 1",
         "--trainer.val_check_interval 2",

@@ -27,14 +27,14 @@ class Classifier(L.LightningModule):
 
     Args:
         spec: The classes, and the size and normalisation of the batches.
-        net: lean, lean-small, fast, fast-small, fast-large, tutorial, resnet20, resnet18, or timm/NAME.
+        net: lean, lean-small, wide, fast, fast-small, fast-large, tutorial, resnet20, resnet18, or timm/NAME.
         pretrained: Whether a timm net starts from its published weights.
         freeze_backbone: Train only the last layer.
         freeze_batchnorm: Keep BatchNorm's statistics as they are. By default, only when starting from trained weights.
-        optimizer: sgd, adamw or muon. By default adamw for trained weights, and otherwise muon.
+        optimizer: sgd, adamw, muon or muon-sgd. By default adamw for trained weights, and otherwise muon.
         lr: The peak learning rate. By default one that suits the optimizer and the weights.
         head_lr_factor: How many times faster the last layer learns. By default 10 for trained weights with no lr, or 1.
-        momentum: By default 0.6 for muon and 0.9 for the others.
+        momentum: By default 0.6 for muon and muon-sgd, and 0.9 for the others.
         weight_decay: Applies to weight matrices, not to biases or normalisation layers.
         schedule: constant, linear, cosine, onecycle or plateau.
         warmup: The share of the run in which the rate rises from zero.

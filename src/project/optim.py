@@ -9,9 +9,11 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from .errors import require
+from .muon import Muon, MuonSGD
 
-USUAL_LR = {"sgd": 0.01, "adamw": 0.001, "muon": 0.1}
-FINE_TUNING_LR = {"sgd": 0.001, "adamw": 0.0001, "muon": 0.001}  # the usual ones would wreck trained weights
+USUAL_LR = {"sgd": 0.01, "adamw": 0.001, "muon": 0.1, "muon-sgd": 0.16}
+# The usual ones would wreck trained weights.
+FINE_TUNING_LR = {"sgd": 0.001, "adamw": 0.0001, "muon": 0.001, "muon-sgd": 0.001}
 
 # The share of the full rate, as training after the warm-up goes from 0 to 1.
 SCHEDULES: dict[str, Callable[[float], float]] = {
@@ -59,78 +61,19 @@ def build_optimizer(layers: list[list[Any]], head: Iterable[Tensor], settings: A
             groups.append({"params": [p for p in trained if p.ndim <= 1], "lr": other_lr * share, "weight_decay": 0.0})
     groups.append({"params": list(head), "lr": other_lr * settings.head_lr_factor})
     if momentum is None:
-        momentum = 0.6 if name == "muon" else 0.9
+        momentum = 0.6 if name in ("muon", "muon-sgd") else 0.9
     if name == "sgd":
         return torch.optim.SGD(groups, momentum=momentum, weight_decay=weight_decay)
+    bf16 = precision == "bf16-mixed"
+    if name == "muon-sgd":
+        return MuonSGD(groups, momentum, weight_decay, bf16)
     if name == "muon":
-        optimizer: Optimizer = Muon(groups, momentum, weight_decay, bf16=precision == "bf16-mixed")
+        optimizer: Optimizer = Muon(groups, momentum, weight_decay, bf16)
     else:
         optimizer = torch.optim.AdamW(groups, betas=(momentum, 0.999), weight_decay=weight_decay)
     for group in optimizer.param_groups:  # not by the constructor, after which Lightning refuses to clip gradients
         group["fused"] = True
     return optimizer
-
-
-class Muon(torch.optim.AdamW):
-    """Keller Jordan's Muon for the groups marked `matrices`, and AdamW for the rest.
-
-    torch.optim.Muon rejects convolutions. Here each matrix also keeps its norm, and steps in proportion
-    to it, so one rate suits every layer and the matrices need no weight decay.
-    """
-
-    ADAM_SHARE = 0.3  # of the main rate
-
-    def __init__(self, groups: list[dict[str, Any]], momentum: float, weight_decay: float, bf16: bool) -> None:
-        super().__init__(groups, betas=(0.85, 0.99), weight_decay=weight_decay)
-        self.momentum, self.bf16 = momentum, bf16
-
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        loss = closure() if closure else None
-        for group in self.param_groups:
-            weights = [weight for weight in group["params"] if weight.grad is not None]
-            if group.get("matrices") and weights:
-                self._step_matrices(weights, group["lr"])
-        super().step()
-        return loss
-
-    @torch.no_grad()
-    def _step_matrices(self, weights: list[Any], lr: float) -> None:
-        """Each `_foreach` call does all the matrices at once, because a GPU pays for every operation it is sent."""
-        for weight in weights:
-            if not self.state[weight]:  # AdamW expects a `step` in each state that it loads
-                self.state[weight].update(step=torch.tensor(0.0), velocity=torch.zeros_like(weight))
-        velocities = [self.state[weight]["velocity"] for weight in weights]
-        steps = [weight.grad for weight in weights]  # the gradients turn into the steps, in place
-        torch._foreach_mul_(velocities, self.momentum)
-        torch._foreach_add_(velocities, steps)
-        torch._foreach_add_(steps, velocities, alpha=self.momentum)  # Nesterov's look ahead
-        torch._foreach_div_(steps, norms(steps))
-        torch._foreach_copy_(steps, [self._direction(step) for step in steps])
-        before = norms(weights)
-        torch._foreach_mul_(steps, torch._foreach_mul(before, [lr / len(weight) ** 0.5 for weight in weights]))
-        torch._foreach_sub_(weights, steps)
-        torch._foreach_mul_(weights, torch._foreach_div(before, norms(weights)))
-        for weight in weights:
-            weight.grad = None  # so AdamW passes over it
-
-    def _direction(self, gradient: Tensor) -> Tensor:
-        # The order of the columns doesn't matter, so take them as they lie in memory: channels last.
-        matrix = (gradient.bfloat16() if self.bf16 else gradient).movedim(1, -1)
-        return orthogonalise(matrix.flatten(1)).view(matrix.shape).movedim(-1, 1)
-
-
-def norms(tensors: list[Tensor]) -> tuple[Tensor, ...]:
-    return torch._foreach_clamp_min(torch._foreach_norm(tensors), 1e-12)
-
-
-def orthogonalise(x: Tensor) -> Tensor:
-    """Push every singular value of a matrix of norm 1 towards 1, with three Newton-Schulz steps."""
-    if x.shape[0] > x.shape[1]:
-        return orthogonalise(x.T).T.contiguous()
-    for _ in range(3):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x
 
 
 class Schedule(torch.optim.lr_scheduler.LRScheduler):

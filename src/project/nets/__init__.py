@@ -16,8 +16,9 @@ from .tutorial import tutorial
 
 # name: constructor(num_classes, image_size)
 NETS: dict[str, Callable[[int, int], nn.Module]] = {
-    "lean": partial(fast, widths=(32, 128, 192), lean=True),
-    "lean-small": partial(fast, widths=(32, 96, 128), lean=True),
+    "lean": partial(fast, widths=(32, 128, 192), activation=nn.SiLU, halving_kernel=2, mirrored=True),
+    "lean-small": partial(fast, widths=(32, 96, 128), activation=nn.SiLU, halving_kernel=2, mirrored=True),
+    "wide": partial(fast, widths=(64, 256, 384), activation=nn.SiLU, halving_kernel=2),
     "fast": partial(fast, widths=(32, 96, 256)),
     "fast-small": partial(fast, widths=(32, 64, 192)),
     "fast-large": partial(fast, widths=(64, 256, 256)),
@@ -26,7 +27,7 @@ NETS: dict[str, Callable[[int, int], nn.Module]] = {
     "resnet18": resnet18,
 }
 # These also take images smaller than they were built for, which --model.low_res_epochs needs.
-ANY_SIZE = {"lean", "lean-small", "fast", "fast-small", "fast-large", "resnet20", "resnet18"}
+ANY_SIZE = {"lean", "lean-small", "wide", "fast", "fast-small", "fast-large", "resnet20", "resnet18"}
 
 
 def find(name: str) -> OwnNet | TimmNet:

@@ -12,15 +12,21 @@ from .mirrored import FirstMirroredConv, MirroredConv, sums_and_differences
 Layer = Callable[..., nn.Module]
 
 
-def fast(num_classes: int, image_size: int, widths: tuple[int, int, int], lean: bool = False) -> nn.Module:
-    """Three stages that each halve the image. A `lean` net has mirrored filters, and learns more from a short run."""
+def fast(
+    num_classes: int,
+    image_size: int,
+    widths: tuple[int, int, int],
+    activation: Layer = nn.GELU,
+    halving_kernel: int = 3,
+    mirrored: bool = False,
+) -> nn.Module:
+    """Three stages that each halve the image. With `mirrored` filters it learns more from a short run."""
     first, second, third = widths
-    activation, halving_kernel = (nn.SiLU, 2) if lean else (nn.GELU, 3)
-    layer = partial(convolution, activation=activation, kind=MirroredConv if lean else nn.Conv2d)
+    layer = partial(convolution, activation=activation, kind=MirroredConv if mirrored else nn.Conv2d)
     layers = [
-        Whiten(activation, sums_and_differences() if lean else torch.eye(12)[None]),
+        Whiten(activation, sums_and_differences() if mirrored else torch.eye(12)[None]),
         # Where the image is largest a 2x2 kernel does as well as a 3x3, for less than half the work.
-        layer(Whiten.CHANNELS, first, kernel=2, pool=True, kind=FirstMirroredConv if lean else nn.Conv2d),
+        layer(Whiten.CHANNELS, first, kernel=2, pool=True, kind=FirstMirroredConv if mirrored else nn.Conv2d),
     ]
     while image_size >= 64:  # each doubling of the image gets a stage of its own
         layers.append(layer(first, first, halving_kernel, pool=True))

@@ -1,0 +1,105 @@
+"""Keller Jordan's Muon for the parameter groups marked `matrices`, with AdamW or with SGD for the rest.
+
+torch.optim.Muon rejects convolutions. Here each matrix also keeps its norm, and steps in proportion to it, so one rate
+suits every layer and the matrices need no weight decay. Each `_foreach` call does a whole group at once, because a GPU
+pays for every operation it is sent.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class Muon(torch.optim.AdamW):
+    ADAM_SHARE = 0.3  # of the main rate
+
+    def __init__(self, groups: list[dict[str, Any]], momentum: float, weight_decay: float, bf16: bool) -> None:
+        super().__init__(groups, betas=(0.85, 0.99), weight_decay=weight_decay)
+        self.momentum, self.bf16 = momentum, bf16
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = closure() if closure else None
+        for group in self.param_groups:
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            if group.get("matrices") and weights:
+                step_matrices(weights, nesterov_steps(self.state, weights, self.momentum), group["lr"], self.bf16)
+        super().step()
+        return loss
+
+
+class MuonSGD(torch.optim.Optimizer):
+    """With large batches, SGD trains the biases and the head better than AdamW does. The head is the last group.
+
+    Plain SGD would need rates that suit each net and batch size, so a group's step is scaled to a fixed size instead.
+    """
+
+    # Each is a multiple of the rate: a step's root mean square, and the share by which it shrinks the values.
+    BIAS_STEP, HEAD_STEP, DECAY = 0.23, 0.015, 0.1
+
+    def __init__(self, groups: list[dict[str, Any]], momentum: float, weight_decay: float, bf16: bool) -> None:
+        super().__init__(groups, {"size": self.BIAS_STEP, "weight_decay": weight_decay})
+        self.param_groups[-1]["size"] = self.HEAD_STEP
+        self.momentum, self.bf16 = momentum, bf16
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = closure() if closure else None
+        for group in self.param_groups:
+            weights = [weight for weight in group["params"] if weight.grad is not None]
+            if group.get("matrices") and weights:
+                step_matrices(weights, nesterov_steps(self.state, weights, self.momentum), group["lr"], self.bf16)
+            elif weights:
+                self._step_others(weights, nesterov_steps(self.state, weights, momentum=0.85), group)
+        return loss
+
+    @torch.no_grad()
+    def _step_others(self, weights: list[Tensor], steps: list[Tensor], group: dict[str, Any]) -> None:
+        root_mean_square = torch.stack(norms(steps)).norm() / sum(step.numel() for step in steps) ** 0.5
+        torch._foreach_div_(steps, root_mean_square)
+        torch._foreach_mul_(weights, 1 - group["lr"] * (self.DECAY + group["weight_decay"]))
+        torch._foreach_sub_(weights, steps, alpha=group["lr"] * group["size"])
+
+
+def nesterov_steps(state: dict[Tensor, Any], weights: list[Any], momentum: float) -> list[Tensor]:
+    """It takes the weights' gradients away, so that AdamW passes over them, and turns them into the steps."""
+    steps = [weight.grad for weight in weights]
+    for weight in weights:
+        weight.grad = None
+        if not state[weight]:  # AdamW expects a `step` in each state that it loads
+            state[weight].update(step=torch.tensor(0.0), velocity=torch.zeros_like(weight))
+    velocities = [state[weight]["velocity"] for weight in weights]
+    torch._foreach_mul_(velocities, momentum)
+    torch._foreach_add_(velocities, steps)
+    torch._foreach_add_(steps, velocities, alpha=momentum)
+    return steps
+
+
+@torch.no_grad()
+def step_matrices(weights: list[Tensor], steps: list[Tensor], lr: float, bf16: bool) -> None:
+    torch._foreach_div_(steps, norms(steps))
+    torch._foreach_copy_(steps, [direction(step.bfloat16() if bf16 else step) for step in steps])
+    before = norms(weights)
+    torch._foreach_mul_(steps, torch._foreach_mul(before, [lr / len(weight) ** 0.5 for weight in weights]))
+    torch._foreach_sub_(weights, steps)
+    torch._foreach_mul_(weights, torch._foreach_div(before, norms(weights)))
+
+
+def norms(tensors: list[Tensor]) -> tuple[Tensor, ...]:
+    return torch._foreach_clamp_min(torch._foreach_norm(tensors), 1e-12)
+
+
+def direction(step: Tensor) -> Tensor:
+    # The order of the columns doesn't matter, so take them as they lie in memory: channels last.
+    matrix = step.movedim(1, -1)
+    return orthogonalise(matrix.flatten(1)).view(matrix.shape).movedim(-1, 1)
+
+
+def orthogonalise(x: Tensor) -> Tensor:
+    """Push every singular value of a matrix of norm 1 towards 1, with three Newton-Schulz steps."""
+    if x.shape[0] > x.shape[1]:
+        return orthogonalise(x.T).T.contiguous()
+    for _ in range(3):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x
