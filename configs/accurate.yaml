@@ -6,8 +6,9 @@ model:
   tta: true
   temperature: 0.45  # from a run that held out a validation split to fit it on
 data:
-  batch_size: 1250  # few large steps suit a GPU
-  min_batches: 20
+  batch_size: auto
+  max_batch_size: 1250  # few large steps suit a GPU
+  min_batches: 40
   shift: 2
   augment: [colour]
   val_fraction: 0

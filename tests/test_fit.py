@@ -13,6 +13,7 @@ from torch import nn
 
 from project import ImageData, load
 from project.config import recipes
+from project.data.batches import suitable_batch_size
 from project.data.sources import demo
 from project.module import Classifier
 from project.spec import Spec
@@ -190,11 +191,21 @@ def test_a_non_finite_loss_stops_the_run_and_spares_its_checkpoints(fit, monkeyp
         assert all(value.isfinite().all() for value in saved["state_dict"].values())
 
 
-@pytest.mark.parametrize(("images", "batch_size"), [(100, 16), (2300, 20)])
-def test_the_default_recipe_takes_smaller_batches_from_a_small_source(run, monkeypatch, images, batch_size):
+@pytest.mark.parametrize(
+    ("recipe", "images", "batch_size"), [("default", 100, 16), ("default", 2300, 20), ("accurate", 500, 25)]
+)
+def test_a_recipe_takes_smaller_batches_from_a_small_source(run, monkeypatch, recipe, images, batch_size):
     monkeypatch.setitem(demo.SIZES, "train", images)
-    line = ["fit", "--config", "default", "--data.source", "demo", "--trainer.limit_train_batches", 1]
+    line = ["fit", "--config", recipe, "--data.source", "demo", "--trainer.limit_train_batches", 1]
     run(*line, "--trainer.max_epochs", 1)
     assert "Resuming from" in run(*line, "--trainer.max_epochs", 2, "--ckpt_path", "last")
     assert yaml.safe_load((LOGS / "version_0" / "config.yaml").read_text())["data"]["batch_size"] == batch_size
     assert checkpoint("version_0")["datamodule_hyper_parameters"]["batch_size"] == batch_size
+
+
+@pytest.mark.parametrize(
+    ("images", "repeats", "batch_size"), [(50_000, False, 1250), (50_000, True, 1250), (900, True, 250)]
+)
+def test_auto_batches_stay_within_their_limits(images, repeats, batch_size):
+    assert suitable_batch_size(images, 1250, repeats) == batch_size
+    assert suitable_batch_size(images, 100, repeats) == 100

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 
 SPEC = {"as_given": True, "resize": "crop", "format": 1}
 MODEL = {"fit_head": False, "freeze_mlps": False, "layer_decay": 1.0, "trained_share": 1.0, "train_sizes": None}
-DATA = {"resize": "crop", "augment": None, "exclude": None} | dict.fromkeys(
+DATA = {"resize": "crop", "augment": None, "exclude": None, "max_batch_size": 250} | dict.fromkeys(
     ["pixel_range", "class_folder", "path_column", "label_column", "images"]
 )
 SPLIT_NAMES = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}

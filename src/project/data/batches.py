@@ -66,10 +66,10 @@ class TrainOrder:
             yield order[start + rank : stop : devices]
 
 
-def suitable_batch_size(images: int, repeats: bool) -> int:
+def suitable_batch_size(images: int, largest: int, repeats: bool) -> int:
     """A short run needs steps more than it needs large batches. A set that an epoch `repeats` has them anyway."""
-    largest, steps_in_an_epoch = 250, 100
-    return largest if repeats else min(max(images // steps_in_an_epoch, 16), largest)
+    enough_for_largest, smallest = 25_000, 250 if repeats else 16
+    return min(max(largest * images // enough_for_largest, smallest), largest)
 
 
 class TrainBatches:

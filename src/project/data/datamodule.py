@@ -9,7 +9,7 @@ import lightning as L
 import torch
 from torch import Tensor
 
-from ..checks import BELOW_ONE, NOT_NEGATIVE, between, check_arguments, must_be, one_of
+from ..checks import ABOVE_ZERO, BELOW_ONE, NOT_NEGATIVE, between, check_arguments, must_be, one_of
 from ..errors import require
 from ..spec import Decoding, Spec
 from . import seen, sources, splitting
@@ -47,6 +47,7 @@ class ImageData(L.LightningDataModule):
         images: The folder that a table's file names are in.
         augment: Any of resized_crop, rotation, colour, vertical_flip, erasing, mixup and cutmix.
         exclude: A table, such as audit's suspects.csv, whose items are left out of training.
+        max_batch_size: The batch size that auto means on a large source.
         seed: Decides the order of the batches and their augmentation.
     """
 
@@ -73,6 +74,7 @@ class ImageData(L.LightningDataModule):
         images: str | None = None,
         augment: Annotated[list[str] | str | None, known_augmentations] = None,
         exclude: str | None = None,
+        max_batch_size: Annotated[int, ABOVE_ZERO] = 250,
         seed: int = 0,
     ) -> None:
         super().__init__()
@@ -131,7 +133,8 @@ class ImageData(L.LightningDataModule):
         self.division = splitting.divide(source, spec, settings, record)
         self.splits = self.division.splits
         if settings.batch_size == "auto" and "train" in self.splits:
-            settings.batch_size = suitable_batch_size(len(self.splits["train"]), repeats=self.min_batches > 0)
+            images = len(self.splits["train"])
+            settings.batch_size = suitable_batch_size(images, settings.max_batch_size, repeats=self.min_batches > 0)
         print(f"Data: {settings.source}, {self.division.describe(spec.classes, by_class=bool(source.decoding))}")
         return spec
 
