@@ -5,26 +5,25 @@ suits every layer and the matrices need no weight decay. Each `_foreach` call do
 pays for every operation it is sent.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+Group = dict[str, Any]
+
 
 class Muon(torch.optim.AdamW):
     ADAM_SHARE = 0.3  # of the main rate
 
-    def __init__(self, groups: list[dict[str, Any]], momentum: float, weight_decay: float, bf16: bool) -> None:
+    def __init__(self, groups: list[Group], momentum: float, weight_decay: float, bf16: bool) -> None:
         super().__init__(groups, betas=(0.85, 0.99), weight_decay=weight_decay)
         self.momentum, self.bf16 = momentum, bf16
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
-        for group in self.param_groups:
-            weights = [weight for weight in group["params"] if weight.grad is not None]
-            if group.get("matrices") and weights:
-                step_matrices(weights, nesterov_steps(self.state, weights, self.momentum), group["lr"], self.bf16)
+        step_matrices(self)
         super().step()
         return loss
 
@@ -38,51 +37,57 @@ class MuonSGD(torch.optim.Optimizer):
     # Each is a multiple of the rate: a step's root mean square, and the share by which it shrinks the values.
     BIAS_STEP, HEAD_STEP, DECAY = 0.23, 0.015, 0.1
 
-    def __init__(self, groups: list[dict[str, Any]], momentum: float, weight_decay: float, bf16: bool) -> None:
+    def __init__(self, groups: list[Group], momentum: float, weight_decay: float, bf16: bool) -> None:
         super().__init__(groups, {"size": self.BIAS_STEP, "weight_decay": weight_decay})
         self.param_groups[-1]["size"] = self.HEAD_STEP
         self.momentum, self.bf16 = momentum, bf16
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
-        for group in self.param_groups:
-            weights = [weight for weight in group["params"] if weight.grad is not None]
-            if group.get("matrices") and weights:
-                step_matrices(weights, nesterov_steps(self.state, weights, self.momentum), group["lr"], self.bf16)
-            elif weights:
-                self._step_others(weights, nesterov_steps(self.state, weights, momentum=0.85), group)
+        step_matrices(self)
+        for group, weights, steps in nesterov_steps(self, self.param_groups, momentum=0.85):
+            self._step_others(group, weights, steps)
         return loss
 
     @torch.no_grad()
-    def _step_others(self, weights: list[Tensor], steps: list[Tensor], group: dict[str, Any]) -> None:
+    def _step_others(self, group: Group, weights: list[Tensor], steps: list[Tensor]) -> None:
         root_mean_square = torch.stack(norms(steps)).norm() / sum(step.numel() for step in steps) ** 0.5
         torch._foreach_div_(steps, root_mean_square)
         torch._foreach_mul_(weights, 1 - group["lr"] * (self.DECAY + group["weight_decay"]))
         torch._foreach_sub_(weights, steps, alpha=group["lr"] * group["size"])
 
 
-def nesterov_steps(state: dict[Tensor, Any], weights: list[Any], momentum: float) -> list[Tensor]:
-    """It takes the weights' gradients away, so that AdamW passes over them, and turns them into the steps."""
-    steps = [weight.grad for weight in weights]
-    for weight in weights:
-        weight.grad = None
-        if not state[weight]:  # AdamW expects a `step` in each state that it loads
-            state[weight].update(step=torch.tensor(0.0), velocity=torch.zeros_like(weight))
-    velocities = [state[weight]["velocity"] for weight in weights]
-    torch._foreach_mul_(velocities, momentum)
-    torch._foreach_add_(velocities, steps)
-    torch._foreach_add_(steps, velocities, alpha=momentum)
-    return steps
+def nesterov_steps(
+    optimizer: Muon | MuonSGD, groups: list[Group], momentum: float
+) -> Iterator[tuple[Group, list[Tensor], list[Tensor]]]:
+    """(group, its weights that have a gradient, their steps). The gradients are taken away, so each is used once."""
+    state = optimizer.state
+    for group in groups:
+        weights = [weight for weight in group["params"] if weight.grad is not None]
+        if not weights:
+            continue
+        steps = [weight.grad for weight in weights]
+        for weight in weights:
+            weight.grad = None
+            if not state[weight]:  # AdamW expects a `step` in each state that it loads
+                state[weight].update(step=torch.tensor(0.0), velocity=torch.zeros_like(weight))
+        velocities = [state[weight]["velocity"] for weight in weights]
+        torch._foreach_mul_(velocities, momentum)
+        torch._foreach_add_(velocities, steps)
+        torch._foreach_add_(steps, velocities, alpha=momentum)
+        yield group, weights, steps
 
 
 @torch.no_grad()
-def step_matrices(weights: list[Tensor], steps: list[Tensor], lr: float, bf16: bool) -> None:
-    torch._foreach_div_(steps, norms(steps))
-    torch._foreach_copy_(steps, [direction(step.bfloat16() if bf16 else step) for step in steps])
-    before = norms(weights)
-    torch._foreach_mul_(steps, torch._foreach_mul(before, [lr / len(weight) ** 0.5 for weight in weights]))
-    torch._foreach_sub_(weights, steps)
-    torch._foreach_mul_(weights, torch._foreach_div(before, norms(weights)))
+def step_matrices(optimizer: Muon | MuonSGD) -> None:
+    groups = [group for group in optimizer.param_groups if group.get("matrices")]
+    for group, weights, steps in nesterov_steps(optimizer, groups, optimizer.momentum):
+        torch._foreach_div_(steps, norms(steps))
+        torch._foreach_copy_(steps, [direction(step.bfloat16() if optimizer.bf16 else step) for step in steps])
+        before, rates = norms(weights), [group["lr"] / len(weight) ** 0.5 for weight in weights]
+        torch._foreach_mul_(steps, torch._foreach_mul(before, rates))
+        torch._foreach_sub_(weights, steps)
+        torch._foreach_mul_(weights, torch._foreach_div(before, norms(weights)))
 
 
 def norms(tensors: list[Tensor]) -> tuple[Tensor, ...]:
