@@ -29,7 +29,7 @@ class Muon(torch.optim.AdamW):
 
 
 class MuonSGD(torch.optim.Optimizer):
-    """With large batches, SGD trains the biases and the head better than AdamW does. The head is the last group.
+    """SGD for the biases and the head, which beat AdamW on CIFAR-10 with large batches. The head is the last group.
 
     Plain SGD would need rates that suit each net and batch size, so a group's step is scaled to a fixed size instead.
     """
