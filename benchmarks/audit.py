@@ -15,6 +15,8 @@ import torch
 from PIL import Image
 
 from project import ImageData
+from project.data.loading import new_spec
+from project.data.options import SourceOptions
 from project.data.sources import cifar10
 from project.extras.audit import doubts, examination
 
@@ -31,7 +33,7 @@ def photos_with_mistakes(source: list[str], home: Path) -> tuple[list[tuple[str,
     """(rows in which a tenth of the training labels are changed at random, the true labels)."""
     options = {key.removeprefix("--data."): value for key, value in zip(source[1::2], source[2::2], strict=True)}
     data, chance = (
-        ImageData(source[0], str(home / "listing"), image_size=16, val_fraction=0, **options),
+        ImageData(source[0], root=str(home / "listing"), image_size=16, val_fraction=0, **options),
         random.Random(0),
     )
     classes = data.spec.classes
@@ -41,8 +43,8 @@ def photos_with_mistakes(source: list[str], home: Path) -> tuple[list[tuple[str,
         for item, label in zip(part.items, part.labels, strict=True)
     ]
     truth = [label for _, label, _ in rows]
-    for place in chance.sample(range(len(data.splits["train"])), len(data.splits["train"]) // 10):
-        rows[place] = (rows[place][0], chance.choice([name for name in classes if name != truth[place]]), "train")
+    for index in chance.sample(range(len(data.splits["train"])), len(data.splits["train"]) // 10):
+        rows[index] = (rows[index][0], chance.choice([name for name in classes if name != truth[index]]), "train")
     return rows, truth
 
 
@@ -66,20 +68,20 @@ def precision(ranked: list[str], wrong: set[str]) -> float:
     return len(wrong.intersection(ranked[: len(wrong)])) / len(wrong)
 
 
-def with_cleanlab(data: ImageData) -> list[str]:
+def with_cleanlab(data: SourceOptions) -> list[str]:
     """Its ranking from five-fold predictions of the audit's own net, or of logistic regression on its features."""
     from cleanlab.rank import get_label_quality_scores
     from sklearn.linear_model import LogisticRegression
 
-    source = examination.load_source(data.hparams)
-    spec, train = data.new_spec(source), source.splits["train"]
+    source = examination.load_source(data)
+    spec, train = new_spec(source, data), source.splits["train"]
     features = None if spec.image_size <= examination.TINY else doubts.pretrained_features(train, spec)
     folds, probabilities = torch.zeros(len(train), dtype=torch.long), np.zeros((len(train), len(spec.classes)))
     folds[train.labels.argsort(stable=True)] = torch.arange(len(train)) % 5
     for fold in range(5):
         held = folds == fold
         if features is None:
-            logits = doubts.short_run(source, train.select(~held), train.select(held), spec, data.hparams.root)[1]
+            logits = doubts.short_run(source, train.select(~held), train.select(held), spec, data.root)[1]
             probabilities[held] = logits.softmax(dim=1)
         else:
             model = LogisticRegression(C=10, max_iter=300).fit(features[~held], train.labels[~held])
@@ -101,7 +103,7 @@ def measure(name: str, rows: list[tuple[str, str, str]], truth: list[str], home:
         f"{cost['peak_gb']:.2f} GB; {len(suspects):,} suspects, {len(wrong.intersection(suspects)):,} of them wrong"
     )
     if importlib.util.find_spec("cleanlab"):  # both in this process, on decoded images
-        data, started = ImageData(str(table), str(home / f"{name}-cache")), time.perf_counter()
+        data, started = SourceOptions(str(table), str(home / f"{name}-cache")), time.perf_counter()
         examination.Examination(data)
         ours, started = time.perf_counter() - started, time.perf_counter()
         theirs = precision(with_cleanlab(data), wrong)

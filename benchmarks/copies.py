@@ -49,7 +49,9 @@ OTHERS: dict[str, Callable[[Image.Image], bytes]] = {
 
 
 def looks(files: list[bytes]) -> np.ndarray:
-    return np.frombuffer(b"".join(prepare(file, Decoding(16, "squash"), True).look for file in files), likeness.LOOK)
+    return np.frombuffer(
+        b"".join(prepare(file, Decoding(16, "squash"), True).thumbnail for file in files), likeness.THUMBNAIL
+    )
 
 
 def measure(folder: Path) -> dict[str, str]:

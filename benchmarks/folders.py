@@ -20,7 +20,7 @@ PREPARE = """
 import sys, time
 from project.data.datamodule import ImageData
 started = time.perf_counter()
-ImageData(sys.argv[1], sys.argv[2], image_size=224).load()
+ImageData(sys.argv[1], root=sys.argv[2], image_size=224).load()
 open(sys.argv[2] + "/seconds", "w").write(str(time.perf_counter() - started))
 """
 ON_EIGHT_CORES = "import os; os.cpu_count = lambda: 8\n"  # the most threads that ever decode
@@ -40,7 +40,7 @@ def write_photos(folder: Path, count: int, size: tuple[int, int], classes: int =
 
 def load_seconds(folder: Path, root: Path) -> float:
     started = time.perf_counter()
-    ImageData(str(folder), str(root), image_size=112).load()
+    ImageData(str(folder), root=str(root), image_size=112).load()
     return time.perf_counter() - started
 
 
@@ -73,7 +73,9 @@ def large_photos(home: Path, count: int, earlier: dict[str, str] | None) -> str:
     ratio = f", {prepared(folder, earlier)[0] / seconds:.1f} times as fast as the earlier commit" if earlier else ""
     steps = [transforms.Resize(256), transforms.RandomCrop(224), transforms.ToTensor()]
     theirs = DataLoader(datasets.ImageFolder(folder, transforms.Compose(steps)), 16, num_workers=os.cpu_count())
-    ours = ImageData(str(folder), str(home / "timed"), 16, image_size=224, val_fraction=0, min_batches=0)
+    ours = ImageData(
+        str(folder), root=str(home / "timed"), batch_size=16, image_size=224, val_fraction=0, min_batches=0
+    )
     epochs = []
     for loader in (theirs, ours.train_dataloader()):
         started = time.perf_counter()

@@ -44,7 +44,7 @@ class BareLoop(L.Callback):
     def step(self, model: Any, bf16: bool) -> None:
         started = time.perf_counter()
         images, labels = next(self.batches)
-        images = model.resized(images)
+        images = model.adapter.at_train_size(images)
         self.batching_seconds += time.perf_counter() - started
         with torch.autocast(model.device.type, torch.bfloat16, enabled=bf16):
             loss = F.cross_entropy(self.net(images), labels, label_smoothing=model.hparams.label_smoothing)

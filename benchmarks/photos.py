@@ -16,7 +16,7 @@ import torch
 from torchmetrics.functional.classification import multiclass_calibration_error
 
 from project import ImageData, load
-from project.config.parser import Options
+from project.config.parser import CommandLine
 from project.extras.findings import wilson_interval
 
 from .common import run_folder, source_of, timed_fit, watch
@@ -59,7 +59,7 @@ def main() -> None:
 
 def as_class_folders(source: list[str], folder: Path, root: Path) -> Path:
     """Links to a source's files in the plain layout that every baseline reads, with its own splits."""
-    settings = Options("fit", ["--data.source", *source, "--data.root", str(root)]).config.data.as_dict()
+    settings = CommandLine("fit", ["--data.source", *source, "--data.root", str(root)]).config.data.as_dict()
     with contextlib.redirect_stdout(io.StringIO()):
         data = ImageData(**settings | {"val_fraction": 0})
         data.load()

@@ -1,4 +1,4 @@
-"""The share of each folder's images that each model marks as unfamiliar."""
+"""The fraction of each folder's images that each model flags as unfamiliar."""
 
 import argparse
 from pathlib import Path
@@ -18,8 +18,10 @@ def main() -> None:
     print(f"| Model | {' | '.join('/'.join(folder.parts[-2:]) for folder in samples)} |\n|---|{'---|' * len(samples)}")
     for ref in options.models:
         predictor = load(ref).on_best_device()
-        shares = [sum(answer.unfamiliar for answer in predictor.stream(part)) / len(part) for part in samples.values()]
-        print(f"| {ref} | {' | '.join(f'{share:.1%}' for share in shares)} |", flush=True)
+        fractions = [
+            sum(answer.unfamiliar for answer in predictor.stream(part)) / len(part) for part in samples.values()
+        ]
+        print(f"| {ref} | {' | '.join(f'{fraction:.1%}' for fraction in fractions)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@ import os
 import shutil
 
 os.environ["OMP_NUM_THREADS"] = "1"  # the nets are tiny, and tests run side by side
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 if os.environ.get("TEST_ACCELERATOR") != "cuda":
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # most tests demand equal bits, which only a CPU gives
 
@@ -10,18 +11,23 @@ import timm
 import torch
 
 from project.__main__ import main
+from project.config import parser
 from project.data.sources import demo
+from project.runs import hardware
 
-from .helpers import ACCELERATOR, LOGS, SMALL, make_folder
+from .helpers import ACCELERATOR, LOGS, SEED, SMALL, make_folder
 
 if ACCELERATOR != "mps":
     torch.backends.mps.is_available = lambda: False  # likewise; other processes get SMALL's accelerator
+hardware.cpu_has_bf16 = lambda: False  # a test that wants bf16 asks for it
+parser.DEFAULT_SEED = SEED
 
 
 @pytest.fixture(autouse=True)
 def sandbox(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(demo, "SIZES", {"train": 100, "test": 37})
+    torch.manual_seed(SEED)
 
 
 @pytest.fixture
@@ -36,6 +42,18 @@ def run(capsys):
         return output
 
     return call
+
+
+@pytest.fixture
+def edit(monkeypatch):
+    """Make the commands use a subclass, as if module.py had been edited."""
+
+    def use(subclass):
+        for module in ("train", "predict", "config.parser", "runs.scoring"):
+            monkeypatch.setattr(f"project.{module}.Classifier", subclass)
+        return subclass
+
+    return use
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+import lightning as L
 import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
@@ -19,8 +20,14 @@ from project.data.sources import demo
 REPOSITORY = Path(__file__).parents[1]
 LOGS = Path("lightning_logs")
 ACCELERATOR = os.environ.get("TEST_ACCELERATOR", "cpu")
+SEED = int(os.environ.get("TEST_SEED", 0))  # every test must pass with any
 SMALL = ["--model.net", "fast-small", "--data.image_size", "16", "--data.batch_size", "8", "--data.min_batches", "0"]
-SMALL += ["--trainer.accelerator", ACCELERATOR]
+SMALL += ["--trainer.accelerator", ACCELERATOR, "--trainer.precision", "32-true", "--seed_everything", str(SEED)]
+TINY = ["--model.net", "timm/test_resnet.r160_in1k", "--data.image_size", "32"]  # see the fixture `hub`
+
+
+def stock(**options):
+    return L.Trainer(**{"max_epochs": 2, "accelerator": "cpu", "enable_progress_bar": False} | options)
 
 
 def make_folder(path, counts=None, seed=0):

@@ -2,11 +2,11 @@
 
 import time
 
-import lightning as L
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 
-from project import Classifier, ImageData, load
+from project import ImageData, load
 from project.data import batches
 from project.data.augment import AUGMENTATIONS
 from project.data.sources import demo
@@ -16,7 +16,7 @@ from .helpers import ACCELERATOR, LOGS, SMALL, curves, finish, rows, start, summ
 PRECISIONS = ["32-true", "bf16-mixed", *["16-mixed"] * (ACCELERATOR != "cpu")]
 
 
-@pytest.mark.parametrize("optimizer", ["muon", "muon-sgd"])
+@pytest.mark.parametrize("optimizer", ["muon", pytest.param("muon-sgd", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_it_learns_in_each_precision(run, monkeypatch, precision, optimizer):
     monkeypatch.setattr(demo, "SIZES", {"train": 600, "test": 37})
@@ -31,19 +31,25 @@ def test_every_augmentation_runs_with_a_mirrored_net(fit):
     assert summary("version_0")["status"] == "finished"
 
 
-def test_images_that_stay_in_main_memory_give_the_same_batches(photos, monkeypatch):
-    class Keep(L.Callback):
-        def on_train_batch_start(self, trainer, model, batch, batch_idx):
-            kept.append(batch[0].cpu())
+@pytest.mark.parametrize(("free_bytes", "is_copied"), [(10**9, True), (10**4, False)])
+def test_images_go_to_the_card_only_if_they_fit_and_give_the_same_batches(photos, monkeypatch, free_bytes, is_copied):
+    """The card is imitated: it takes copies of tensors, which stay on the CPU."""
+    data = ImageData(photos, batch_size=8, image_size=16, min_batches=0, shift=0)
+    expected, train = list(data.train_dataloader()), data.splits["train"]
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free_bytes, 10**10))
+    with ImitatedCard():
+        split = batches.preload(train, torch.device("cuda"))
+    assert len(split.images) == (44 if is_copied else 49)  # a copy leaves out the validation images
+    actual = list(batches.TrainBatches(split, data.train_order(len(split)), data.train_transform))
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 
-    kept = []
-    for _ in range(2):
-        data = ImageData(str(photos), batch_size=8, image_size=16, min_batches=0)
-        trainer = L.Trainer(accelerator=ACCELERATOR, devices=1, max_epochs=1, callbacks=Keep(), logger=False)
-        trainer.fit(Classifier(data.spec, "fast-small"), data)
-        monkeypatch.setattr(batches, "on_device", lambda split, device: split)
-    assert len(kept) == 12
-    assert torch.equal(torch.cat(kept[:6]), torch.cat(kept[6:]))
+
+class ImitatedCard(TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        def on_cpu(value):
+            return torch.device("cpu") if isinstance(value, torch.device) else value
+
+        return function(*map(on_cpu, args), **{name: on_cpu(value) for name, value in (kwargs or {}).items()})
 
 
 def test_a_checkpoint_gives_the_same_answers_on_the_device_and_on_the_cpu(fit, run, photos):

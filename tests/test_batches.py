@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from project.data import batches
-from project.data.cropping import crop_and_flip
+from project.data.augment import crop_and_flip
 from project.module import Classifier
 
 
@@ -27,7 +27,7 @@ def test_devices_share_out_each_image_once_in_equally_many_batches(seed):
     devices, size = int(chance.integers(1, 5)), int(chance.integers(8, 90))
     batch_size, shares = devices * int(chance.integers(2, 9)), []
     for rank in range(devices):
-        order = batches.TrainOrder(size, batch_size, 0, seed, batches.Place(rank=rank, devices=devices))
+        order = batches.TrainOrder(size, batch_size, 0, seed, batches.Placement(rank=rank, devices=devices))
         shares.append(list(order))
         assert len(shares[-1]) == len(order) == len(shares[0])
         assert min(map(len, shares[-1])) >= 2

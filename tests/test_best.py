@@ -8,7 +8,7 @@ import pytest
 from lightning.pytorch.callbacks import Timer
 
 from project import Classifier, ImageData, load
-from project.metrics import Temperature
+from project.model.calibration import Temperature
 
 from .helpers import LOGS, checkpoint, curves, files, make_folder, rows, same_weights, summary
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from project.runs.directory import claim
+from project.storage.run_folder import claim
 
 from .helpers import LOGS, assert_same_run, checkpoint
 
@@ -23,7 +23,7 @@ def test_a_checkpoint_holds_no_import_path(trained):
     texts = [argument for _, argument, _ in pickletools.genops(data) if isinstance(argument, str)]
     assert "fast-small" in texts
     assert not [text for text in texts if text.startswith(("project.", "lightning.")) or "class_path" in text]
-    assert checkpoint("done")["format"] == 2
+    assert checkpoint("done")["format"] == 3
 
 
 def with_setting(value):
@@ -34,7 +34,7 @@ def with_setting(value):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda saved: saved | {"format": 3}, "newer format 3"),
+        (lambda saved: saved | {"format": 4}, "newer format 4"),
         (lambda saved: {"state_dict": saved["state_dict"]}, "not a checkpoint of this project"),
         (lambda saved: saved | {"extra": Trap()}, "could run code"),
         (with_setting({"net": {"class_path": "this.s"}}), "not a plain value"),

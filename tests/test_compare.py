@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from .helpers import LOGS, read_csv
+from .helpers import LOGS, SEED, read_csv
 
 pytest.importorskip("project.extras.compare")
 
@@ -12,7 +12,7 @@ pytest.importorskip("project.extras.compare")
 def variant(trained, name, seed=0, warmup=0.0, **figures):
     path = shutil.copytree(trained, LOGS / name, ignore=shutil.ignore_patterns("*.ckpt"))
     config = (path / "config.yaml").read_text()
-    config = config.replace("seed_everything: 0", f"seed_everything: {seed}").replace(
+    config = config.replace(f"seed_everything: {SEED}", f"seed_everything: {seed}").replace(
         "warmup: 0.0", f"warmup: {warmup}"
     )
     (path / "config.yaml").write_text(config)

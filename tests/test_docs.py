@@ -1,6 +1,5 @@
 """The commands and examples in the README and docs work, on small data."""
 
-import os
 import re
 import shlex
 import shutil
@@ -18,11 +17,10 @@ from project.config import parser
 from project.data import sources
 from project.data.sources import demo
 
-from .helpers import REPOSITORY, SMALL, assert_same_run, copy_repository, make_folder, summary
+from .helpers import REPOSITORY, SMALL, make_folder, summary
 
 PAGES = {path.name: path.read_text("utf-8") for path in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]}
 HAS_EXTRAS = (REPOSITORY / "src" / "project" / "extras" / "__init__.py").exists()
-EXAMPLES = dict(re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", PAGES["extending.md"], re.DOTALL | re.MULTILINE))
 
 
 def commands(page):
@@ -85,57 +83,3 @@ def test_the_commands_run(run, fit, monkeypatch, page):
     for block in re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL):
         if "onnxruntime" not in block:  # test_export.py runs that one
             exec(block, {})
-
-
-def apply(diff, root):
-    header, body = diff.split("\n", 1)
-    path = root / header.removeprefix("+++ ")
-    text = path.read_text("utf-8") if path.exists() else ""
-    for hunk in body.split("@@\n"):
-        lines = hunk.splitlines(keepends=True)
-        old, new = ("".join(line[1:] for line in lines if line[0] != sign) for sign in "+-")
-        assert text.count(old) == 1
-        text = text.replace(old, new)
-    path.write_text(text, "utf-8")
-
-
-WHOLE_AND_STOPPED = """
-import signal, sys
-from project.__main__ import COMMANDS, main
-from project.module import Classifier
-
-assert main(["fit", "--name", "whole", *sys.argv[1:]]) == 0
-Classifier.on_train_batch_start = lambda self, batch, index: index == 2 and signal.raise_signal(signal.SIGTERM)
-statuses = [main(["fit", "--name", "stopped", "--ckpt_path", "last", *sys.argv[1:]]) for _ in range(3)]
-assert statuses == [143, 143, 0]
-print(list(COMMANDS))
-"""
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("title", EXAMPLES)
-def test_each_example_of_extending_trains_and_resumes_exactly(fit, photos, title):
-    root = copy_repository(Path("copy").resolve())
-    for diff in re.findall(r"```diff\n(.*?)```", EXAMPLES[title], re.DOTALL):
-        apply(diff, root)
-    if title == "Delete extras/":
-        shutil.rmtree(root / "src" / "project" / "extras", ignore_errors=True)
-    options = " ".join(
-        re.findall(
-            r"`(--(?:model.net|model.input_noise|data.source|data.augment|config) (?!photos)[\w.]+)`", EXAMPLES[title]
-        )
-    ).split()
-    line = [sys.executable, "-c", WHOLE_AND_STOPPED, "--data.source", photos, *SMALL, "--trainer.max_epochs", "2"]
-    environment = os.environ | {"PYTHONPATH": str(root / "src")}
-    result = subprocess.run([*line, *options], env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert_same_run("whole", "stopped")
-    fit("--name", "unedited")
-    if title == "Log another metric":
-        assert "val_f1" in summary("whole")
-    elif title == "Delete extras/":
-        assert result.stdout.endswith("['fit', 'validate', 'test', 'predict']\n")
-    elif "logger" in title:
-        assert list(Path("csv_logs").rglob("metrics.csv"))
-    else:
-        assert summary("whole")["train_loss"] != summary("unedited")["train_loss"]

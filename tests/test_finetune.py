@@ -14,6 +14,7 @@ import yaml
 from PIL import Image
 
 from project import Classifier, Spec, load, nets
+from project.model.inputs import Adapter
 from project.nets import kernels
 
 from .helpers import LOGS, assert_same_run, checkpoint, make_folder, same_weights, summary
@@ -136,15 +137,15 @@ VIT = ["--model.net", "timm/vit_tiny_patch16_224", "--trainer.max_epochs", 1, "-
 
 def test_a_transformer_trains_its_later_layers_at_growing_sizes_and_resumes_exactly(run, hub, photos, monkeypatch):
     line = ["fit", "--data.source", photos, *VIT, "--data.image_size", 130, "--model.train_sizes", "[0.5, 0.75, 1]"]
-    sides, resized = [], Classifier.resized
+    sides, at_train_size = [], Adapter.at_train_size
 
     def watching(self, images):
-        images = resized(self, images)
-        if torch.is_grad_enabled() and len(images) < 32:
+        images = at_train_size(self, images)
+        if torch.is_grad_enabled():
             sides.append(images.shape[3])
         return images
 
-    monkeypatch.setattr(Classifier, "resized", watching)
+    monkeypatch.setattr(Adapter, "at_train_size", watching)
     assert "rounded from 130 to 128" in run(*line, "--name", "whole")
     assert sides[-3:] == [80, 96, 128]
     groups = checkpoint("whole")["optimizer_states"][0]["param_groups"]

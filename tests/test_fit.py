@@ -7,13 +7,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 import yaml
+from lightning.pytorch.loggers import MLFlowLogger
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 
+import project
 from project import ImageData, load
 from project.config import recipes
-from project.data.batches import suitable_batch_size
+from project.data.batches import auto_batch_size
 from project.data.sources import demo
 from project.module import Classifier
 from project.spec import Spec
@@ -170,6 +172,23 @@ def test_stock_callbacks_and_loggers_pass_through(fit):
     assert load(next((LOGS / "version_0" / "checkpoints").glob("epoch=*"))).spec.classes == ("cats", "dogs", "owls")
 
 
+@pytest.mark.parametrize(("given", "expected"), [(None, "birds/first"), ("mine", "mine")])
+def test_an_mlflow_run_is_named_after_the_run(given, expected, monkeypatch):
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    logger = MLFlowLogger(run_name=given, tracking_uri=Path("mlruns").resolve().as_uri())
+    project.fit("demo", name="birds/first", trainer={"logger": logger, "max_steps": 1})
+    assert logger.experiment.get_run(logger.run_id).info.run_name == expected
+
+
+@pytest.mark.parametrize("options", [[], ["--name", "mine"]])
+def test_a_dangling_link_in_place_of_the_runs_folder_is_named(fit, options):
+    try:
+        LOGS.symlink_to("unmounted")
+    except OSError:
+        pytest.skip("this system allows no links")
+    assert "lightning_logs is a file or a broken link" in fit(*options, status=2)
+
+
 def test_options_that_switch_files_off(fit):
     fit("--trainer.fast_dev_run", "true")
     assert not LOGS.exists()
@@ -207,5 +226,5 @@ def test_a_recipe_takes_smaller_batches_from_a_small_source(run, monkeypatch, re
     ("images", "repeats", "batch_size"), [(50_000, False, 1250), (50_000, True, 1250), (900, True, 250)]
 )
 def test_auto_batches_stay_within_their_limits(images, repeats, batch_size):
-    assert suitable_batch_size(images, 1250, repeats) == batch_size
-    assert suitable_batch_size(images, 100, repeats) == 100
+    assert auto_batch_size(images, 1250, repeats) == batch_size
+    assert auto_batch_size(images, 100, repeats) == 100

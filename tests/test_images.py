@@ -156,5 +156,5 @@ def test_transparency_never_hides_a_shape(colour, background):
 def test_a_large_jpegs_identity_does_not_depend_on_the_training_size():
     PICTURE.resize((2400, 2100)).save("large.jpg")
     results = [prepare(Path("large.jpg"), Decoding(size, "squash"), identify=True) for size in (16, 224, 300, 1100)]
-    assert len({(result.digest, result.look) for result in results}) == 1
+    assert len({(result.digest, result.thumbnail) for result in results}) == 1
     assert np.abs(results[3].pixels - np.asarray(PICTURE.resize((1100, 1100)), int)).mean() < 2

@@ -5,12 +5,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from PIL import Image
+from torch.utils.data import DataLoader, TensorDataset
 
-from project import load
-from project.nets.heatmaps import heat
+from project import Classifier, ImageData, load, nets
+from project.model.heatmaps import heat
 
-from .helpers import read_csv
+from .helpers import TINY, read_csv, stock
 
 CORNERS = [(0, 0), (0, 1), (1, 0), (1, 1)]
 
@@ -58,22 +60,78 @@ def test_so_do_those_of_the_photo_default(run, squares):
     assert_looks_at_the_subject()
 
 
-def test_other_images_are_unfamiliar_in_python_in_a_table_and_in_onnx(fit, run, squares, photos):
-    fit(*squares, "--data.image_size", 32, "--trainer.max_epochs", 5)
-    own = np.stack([with_subject(200 + number, CORNERS[number % 4]) for number in range(40)])
-    assert sum(answer.unfamiliar for answer in load("best").predict(own)) <= 4
-    run("predict", "--ckpt_path", "best", photos, "--output", "out.csv")
-    marks = [row["unfamiliar"] for row in read_csv("out.csv")]
-    assert marks.count("true") >= 0.9 * len(marks)
+def textures(count, seed):
+    """Colour noise, which is nothing like the grey of `with_subject`."""
+    return (
+        np.random.default_rng(seed).integers(2, size=(count, 8, 8, 3), dtype=np.uint8).repeat(8, 1).repeat(8, 2) * 255
+    )
+
+
+def own_images(count):
+    return np.stack([with_subject(200 + number, CORNERS[number // 2 % 4]) for number in range(count)])
+
+
+@pytest.fixture
+def histogram_net(monkeypatch):
+    """A pretrained net whose features are known: how much of the picture is in each of 27 ranges of colour."""
+
+    class Histogram(torch.nn.Module):
+        def forward(self, images):
+            bins = (images > -1).long() + (images > 1).long()
+            colours = bins[:, 0] * 9 + bins[:, 1] * 3 + bins[:, 2]
+            return (colours[..., None] == torch.arange(27)).float().mean(dim=(1, 2))
+
+    def build(classes, size, pretrained):
+        return torch.nn.Sequential(Histogram(), torch.nn.Linear(27, classes))
+
+    monkeypatch.setitem(nets.NETS, "histogram", nets.Pretrained(build, image_size=64))
+    return ["--model.net", "histogram", "--data.image_size", 64]
+
+
+def test_other_images_are_unfamiliar_in_python_in_a_table_and_in_onnx(fit, run, squares, histogram_net):
+    fit(*squares, *histogram_net)
+    own, others = own_images(40), textures(40, seed=0)
+    for ref in ("best", "last"):
+        assert sum(answer.unfamiliar for answer in load(ref).predict(own)) <= 4
+        assert all(answer.unfamiliar for answer in load(ref).predict(others))
+    Image.fromarray(others[0]).save("other.png")
+    run("predict", "--ckpt_path", "best", "other.png", "set/r/0.png", "--output", "out.csv")
+    assert [row["unfamiliar"] for row in read_csv("out.csv")] == ["true", "false"]
     pytest.importorskip("project.extras.export")
     run("export", "--ckpt_path", "best", "--output", "model.onnx")
     session, predictor = pytest.importorskip("onnxruntime").InferenceSession("model.onnx"), load("best")
-    ((_, _, pixels),) = predictor.batches([own, photos])
+    ((_, _, pixels),) = predictor.batches([own[:20], others[:20]])
     _, unfamiliar = session.run(["probabilities", "unfamiliar"], {"image": pixels.numpy()})
-    assert unfamiliar.tolist() == [answer.unfamiliar for answer in predictor.predict([own, photos])]
+    assert unfamiliar.tolist() == [answer.unfamiliar for answer in predictor.predict([own[:20], others[:20]])]
 
 
-def test_without_validation_the_column_is_empty(fit, run, photos):
-    fit("--data.val_fraction", 0)
+@pytest.mark.slow
+def test_so_are_they_to_the_photo_default(run, squares, photos):
+    run("fit", *squares, "--trainer.max_epochs", 1, "--data.val_fraction", 0.3)
+    assert sum(answer.unfamiliar for answer in load("best").predict(own_images(40))) <= 4
+    assert sum(answer.unfamiliar for answer in load("best").predict(photos)) >= 45
+
+
+@pytest.mark.parametrize("own_loaders", [False, True])
+def test_a_stock_trainers_checkpoint_flags_them_too(squares, histogram_net, own_loaders):
+    data, trainer = ImageData("set", image_size=64, batch_size=8, min_batches=0), stock(max_epochs=1)
+    loaders = [DataLoader(TensorDataset(*next(iter(data.eval_batches(name)))), 8, True) for name in ("train", "val")]
+    trainer.fit(Classifier(data.spec, net="histogram"), *(loaders if own_loaders else [data]))
+    answers = load(trainer.checkpoint_callback.best_model_path).predict([textures(2, seed=0), "set/r/0.png"])
+    assert [answer.unfamiliar for answer in answers] == [True, True, False]
+
+
+def test_each_checkpoint_is_measured_with_its_own_weights_in_fp32(fit, hub, photos):
+    fit(*TINY, "--model.monitor", "val_loss", "--model.monitor_mode", "max", "--trainer.precision", "bf16-mixed")
+    train = ImageData(photos, image_size=32).splits["train"]
+    for ref in ("best", "last"):
+        features = F.normalize(load(ref).embed(train.items))
+        means = F.normalize(torch.stack([features[train.labels == label].mean(dim=0) for label in range(3)]))
+        torch.testing.assert_close(load(ref).model.familiar["means"], means.half(), rtol=0, atol=3e-4)
+
+
+@pytest.mark.parametrize("options", [[], [*TINY, "--model.pretrained", "false"], [*TINY, "--data.val_fraction", 0]])
+def test_from_scratch_or_without_validation_the_column_is_empty(fit, run, hub, photos, options):
+    fit(*options)
     run("predict", "--ckpt_path", "best", photos, "--output", "out.csv")
     assert {row["unfamiliar"] for row in read_csv("out.csv")} == {""}

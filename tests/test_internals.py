@@ -6,8 +6,8 @@ import signal
 import lightning as L
 import pytest
 
+from project import internals
 from project.module import Classifier
-from project.runs import internals
 
 
 @pytest.mark.parametrize(

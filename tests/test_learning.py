@@ -10,35 +10,34 @@ import torch.nn.functional as F
 from PIL import Image
 from torch.nn.utils import parameters_to_vector as as_vector
 
-from project import Classifier, load, nets
-from project.metrics import Temperature
-from project.muon import orthogonalise
-from project.nets import start
-from project.optim import SCHEDULES, USUAL_LR, Schedule, build_optimizer
+from project import load, nets
+from project.model.calibration import Temperature
+from project.model.muon import orthogonalise
+from project.model.optim import DEFAULT_LR, SCHEDULES, Schedule, build_optimizer, parameter_groups
+from project.nets import transfer
+from project.nets.head import Head
 from project.spec import Spec
 
 from .helpers import SMALL, rows, summary
 
 
 def optimizer_of(net, head, name):
-    settings = Classifier(Spec("ab", 16), "fast-small", optimizer=name).hparams
-    return build_optimizer(
-        start.backbone_layers([list(net.parameters())], head), head.parameters(), settings, "32-true"
-    )
+    backbone = transfer.backbone_layers([list(net.parameters())], Head(head))
+    groups = parameter_groups(backbone, head, [], name, DEFAULT_LR[name], layer_decay=1, head_lr_factor=1)
+    return build_optimizer(name, groups, momentum=None, weight_decay=0, bf16=False)
 
 
 def build(name, size=16, classes=3):
-    torch.manual_seed(0)
     net = nets.build(name, Spec(tuple(map(str, range(classes))), size, size, (0,) * 3, (1,) * 3, True))
-    start.initialise(net, lambda: torch.randn(8, 3, size, size))
+    transfer.initialise(net, lambda: torch.randn(8, 3, size, size))
     return net
 
 
-@pytest.mark.parametrize(("name", "optimizer_name"), list(itertools.product(nets.NETS, USUAL_LR)))
+@pytest.mark.parametrize(("name", "optimizer_name"), list(itertools.product(nets.NETS, DEFAULT_LR)))
 def test_every_net_learns_with_every_optimizer(name, optimizer_name):
     net = build(name)
     images, labels = torch.randn(6, 3, 16, 16), torch.arange(6) % 3
-    optimizer = optimizer_of(net, nets.find(name).head(net), optimizer_name)
+    optimizer = optimizer_of(net, nets.find(name).find_head(net, Spec("abc", 16)).parameters, optimizer_name)
     schedule, losses = Schedule(optimizer, "linear", 0.3, 7), []
     for _ in range(7):
         optimizer.zero_grad()
@@ -74,7 +73,7 @@ def test_the_fast_nets_gradients_stay_channels_last(name):
 def test_a_mirrored_net_gives_a_mirror_image_the_same_features_in_reverse(size, colours):
     images = torch.randn(4, colours, size, size).expand(-1, 3, -1, -1)
     net = nets.build("lean", Spec("ab", size)).eval()
-    start.initialise(net, lambda: images)
+    transfer.initialise(net, lambda: images)
     torch.testing.assert_close(net[:-1](images.flip(3)), net[:-1](images).flip(1), rtol=1e-3, atol=1e-3)
 
 
@@ -204,7 +203,7 @@ def test_muon_moves_each_convolution_against_its_own_orthogonalised_momentum(lay
     torch.manual_seed(0)
     convs = torch.nn.ModuleList(torch.nn.Conv2d(5, outputs, (2, 3), bias=False) for outputs in (4, 40, 4))
     weights = list(convs.to(memory_format=layout).parameters())
-    optimizer, velocities = optimizer_of(convs, torch.nn.Identity(), name), [0] * 3
+    optimizer, velocities = optimizer_of(convs, [], name), [0] * 3
     for _ in range(2):
         expected = []
         for number, weight in enumerate(weights):
@@ -213,7 +212,7 @@ def test_muon_moves_each_convolution_against_its_own_orthogonalised_momentum(lay
             ahead = (weight.grad + 0.6 * velocities[number]).flatten(1)
             direction = orthogonalise(ahead / ahead.norm())
             before = weight.detach().flatten(1)
-            moved = before - USUAL_LR[name] * before.norm() / len(weight) ** 0.5 * direction
+            moved = before - DEFAULT_LR[name] * before.norm() / len(weight) ** 0.5 * direction
             expected.append(moved * before.norm() / moved.norm())
         optimizer.step()
         torch.testing.assert_close([weight.flatten(1) for weight in weights], expected)
@@ -223,7 +222,7 @@ def test_muon_moves_each_convolution_against_its_own_orthogonalised_momentum(lay
 def test_muon_sgd_moves_biases_and_head_along_sgds_step_whatever_the_size_of_the_gradients(scale):
     torch.manual_seed(0)
     norm, head = torch.nn.BatchNorm1d(6), torch.nn.Linear(6, 3)
-    ours = optimizer_of(torch.nn.Sequential(norm, head), head, "muon-sgd")
+    ours = optimizer_of(torch.nn.Sequential(norm, head), list(head.parameters()), "muon-sgd")
     plain = {layer: torch.zeros_like(as_vector(layer.parameters())) for layer in (norm, head)}
     sgd = torch.optim.SGD(plain.values(), lr=1, momentum=0.85, nesterov=True)
     for _ in range(3):

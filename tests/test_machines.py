@@ -5,7 +5,7 @@ import torch
 
 from project import Classifier, Spec
 from project.nets import kernels
-from project.runs import accelerators
+from project.runs import accelerators, hardware
 
 from .helpers import SMALL, finish, start, summary
 
@@ -44,6 +44,13 @@ def test_a_net_that_is_suited_to_mps_is_contiguous_pools_on_the_cpu_and_gives_th
         kernels.CpuPool
     ]
     torch.testing.assert_close(net(images), expected)
+
+
+@pytest.mark.parametrize(("native", "precision"), [(True, "bf16-mixed"), (False, "32-true")])
+def test_the_default_precision_is_bf16_only_where_it_is_native(run, monkeypatch, native, precision):
+    monkeypatch.setattr(hardware, "cpu_has_bf16", lambda: native)
+    run("fit", "--config", "demo", "--trainer.accelerator", "cpu", "--trainer.max_steps", 1)
+    assert summary("version_0")["precision"] == precision
 
 
 def test_predict_takes_a_device(run, trained, photos):

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -36,6 +37,8 @@ from .helpers import LOGS
         ("--trainer.accelerator abacus", "abacus"),
         ("--trainer.precision bf16-true", "bf16-mixed"),
         ("--trainer.val_check_interval 999", "val_check_interval"),
+        ("--trainer.limit_train_batches 0.001", "limit_train_batches"),
+        ("--trainer.limit_val_batches 0.001", "limit_val_batches"),
         ("--model.schedule plateau --data.val_fraction 0", "--model.plateau_on train_loss"),
         ("--ckpt_path gone.ckpt", "gone.ckpt"),
         ("--ckpt_path last", "no run"),
@@ -144,9 +147,20 @@ def test_every_command_has_help(run, command):
     assert f"python -m project {command}" in run(command, "--help")
 
 
-def test_fit_help_has_the_common_options_first(run):
-    text = run("fit", "--help")
-    assert text.index("--ckpt_path") < text.index("--model.lr") < text.index("--data.source") < text.index("--trainer.")
+def test_fit_help_is_short_and_has_every_option_but_the_trainers(run):
+    text, options = run("fit", "--help"), settings(run)
+    assert len(text.splitlines()) <= 120
+    assert "a recipe overrides them" in " ".join(text.split())
+    assert all(f"--{group}.{name} " in text for group in ("model", "data") for name in options[group])
+    assert "--trainer.help" in text and "--trainer.profiler" not in text
+    assert all(f"--trainer.{name} " in run("fit", "--trainer.help") for name in ("profiler", "max_epochs"))
+
+
+@pytest.mark.parametrize(
+    "line", ["--help", "--model.lr fast", "--data.mean x", "--model.net [1]", "--data.augment {a}"]
+)
+def test_no_help_or_error_shows_a_memory_address(run, line):
+    assert not re.search("0x|lambda|<function", run("fit", *line.split(), status=(0, 2)))
 
 
 @pytest.mark.parametrize("word", ["--help", "--version", "compare"])

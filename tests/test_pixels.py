@@ -49,7 +49,7 @@ def test_sixteen_bits_at_full_range_are_the_same_data_as_their_twins():
         ImageData(write(kind, lambda x, n, kind=kind: (x * (np.iinfo(kind).max // 255)).astype(kind)))
         for kind in ("u1", "u2")
     ]
-    assert len({one.spec and one.fingerprint for one in data}) == 1
+    assert len({one.loaded.fingerprint for one in data}) == 1
 
 
 def test_the_range_is_printed_stored_and_used_by_predict(fit):

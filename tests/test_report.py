@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from project import load
-from project.runs.directory import exclusive
+from project.storage.run_folder import exclusive
 
 from .helpers import LOGS, make_folder, read_csv, summary
 
@@ -76,11 +76,21 @@ def test_without_its_data_or_a_checkpoint_a_report_says_what_is_missing(fit, run
     assert "no checkpoint yet" in page("version_0")
 
 
-def test_the_training_split_thresholds_and_heat_maps(run, trained):
+def test_the_training_split(run, trained):
     run("report", "--split", "train")
     assert all(text in page("done") for text in ("training split</b>, 44 images", "flatter"))
+
+
+@pytest.mark.parametrize("temperature", [0.01, 100])
+def test_thresholds_and_heat_maps(fit, run, trained_once, temperature):
+    """One model is sure of most images and the other of none. Two equal pictures have two labels, so one is wrong."""
+    source = shutil.copytree(trained_once / "photos", Path("photos"))
+    shutil.copy(source / "test" / "cats" / "0.png", source / "test" / "dogs" / "also a cat.png")
+    fit("--data.source", source, "--data.val_fraction", 0, "--model.temperature", temperature)
     run("report")
-    rows = [row for row in read_csv(trained / "report" / "predictions.csv") if float(row["probability"]) >= 0.5]
-    right = sum(row["true"] == row["label"] for row in rows) / len(rows)
-    assert re.search(f">50%<.*>{len(rows) / 21:.2%}<.*>{right:.2%}<", page("done"))
-    assert page("done").count("Where the model looked") == page("done").count("taken for <b>") > 0
+    text, rows = page("version_0"), read_csv(LOGS / "version_0" / "report" / "predictions.csv")
+    right = [row["true"] == row["label"] for row in rows if float(row["probability"]) >= 0.5]
+    assert bool(right) == (temperature < 1)
+    expected = f"{sum(right) / len(right):.2%}" if right else "-"
+    assert re.search(f">50%<.*>{len(right) / 22:.2%}<.*>{expected}<", text)
+    assert text.count("Where the model looked") == text.count("taken for <b>") > 0

@@ -9,12 +9,12 @@ import torch
 
 from project import nets
 from project.logs import plots
+from project.model.optim import SCHEDULES, Schedule
 from project.module import Classifier
-from project.optim import SCHEDULES, Schedule
 from project.runs import saver
-from project.runs.directory import exclusive
+from project.storage.run_folder import exclusive
 
-from .helpers import LOGS, assert_same_run, checkpoint, curves, files, rows, same_weights, summary
+from .helpers import LOGS, SEED, assert_same_run, checkpoint, curves, files, rows, same_weights, summary
 
 STOP_EARLY = "--trainer.callbacks+=EarlyStopping --trainer.callbacks.monitor val_loss --trainer.callbacks.min_delta 9"
 
@@ -203,7 +203,7 @@ def test_more_epochs_extend_a_run_along_the_longer_schedule(fit, run, schedule):
         ("--model.net tutorial", "has fast-small, not tutorial"),
         ("--data.batch_size 4", "has 8, not 4"),
         ("--data.source demo", "not demo"),
-        ("--seed_everything 3", "has 0, not 3"),
+        ("--seed_everything 333", f"has {SEED}, not 333"),
         ("--trainer.max_epochs 2", "has 3, not 2"),
         ("--trainer.accumulate_grad_batches 2", "has 1, not 2"),
         ("--config tutorial", "has muon, not sgd"),

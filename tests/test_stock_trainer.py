@@ -15,13 +15,9 @@ from torchvision.transforms import v2
 
 from project import Classifier, ImageData, Spec, load, nets
 
-from .helpers import same_weights, summary
+from .helpers import SEED, checkpoint, same_weights, stock, summary
 
 TINY = "timm/test_resnet.r160_in1k"
-
-
-def stock(**options):
-    return L.Trainer(**{"max_epochs": 2, "accelerator": "cpu", "enable_progress_bar": False} | options)
 
 
 def small_data(source="demo", **options):
@@ -53,7 +49,7 @@ def test_fit_validate_test_predict_and_every_way_to_open_the_checkpoint(run):
 @pytest.mark.parametrize("step", [3, 4])
 def test_ckpt_path_resumes(step):
     def train(ckpt_path=None):
-        torch.manual_seed(0)
+        torch.manual_seed(SEED)
         data, saving = small_data(), ModelCheckpoint("saves", "{step}", every_n_train_steps=1, save_top_k=-1)
         model = Classifier(data.spec, net="fast-small")
         stock(callbacks=[saving], max_epochs=3).fit(model, data, ckpt_path=ckpt_path)
@@ -183,6 +179,21 @@ def test_a_new_model_looks_at_its_input(net):
     assert not torch.equal(logits[0], logits[1])
 
 
+@pytest.mark.parametrize(
+    "map_location", [None, torch.device("cpu"), lambda storage, location: storage, {"cuda:0": "cpu"}]
+)
+def test_map_location_takes_what_torch_load_takes(trained, map_location):
+    model = Classifier.load_from_checkpoint(trained / "checkpoints" / "last.ckpt", map_location=map_location)
+    assert same_weights(model.state_dict(), checkpoint("done")["state_dict"])
+
+
+def test_map_location_decides_the_device(trained):
+    for map_location in ("meta", {"cpu": "meta"}):
+        assert (
+            Classifier.load_from_checkpoint(trained / "checkpoints" / "last.ckpt", map_location).device.type == "meta"
+        )
+
+
 def test_lr_find_is_refused_with_the_reason_and_the_trainer_still_works():
     data, trainer = small_data(), stock(max_epochs=1)
     model = Classifier(data.spec, net="fast-small")
@@ -197,7 +208,6 @@ def test_mixup_can_be_dropped_into_the_training_step():
         def training_step(self, batch, batch_idx):
             return super().training_step(v2.MixUp(num_classes=2)(*batch), batch_idx)
 
-    torch.manual_seed(0)
     trainer = stock(max_epochs=6)
     trainer.fit(Mixing(Spec("ab", 16), net="fast-small"), OtherData(None))
     assert trainer.callback_metrics["val_acc"] > 0.9

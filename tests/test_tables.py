@@ -25,9 +25,7 @@ def expected():
 
 
 def fingerprint(source, **options):
-    data = ImageData(source, **options)
-    data.load()
-    return data.fingerprint
+    return ImageData(source, **options).loaded.fingerprint
 
 
 def table(head, row, rows=ROWS, name="labels.csv", encoding="utf-8", end="\n"):

@@ -4,7 +4,7 @@ import gc
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .data.datamodule import ImageData
@@ -13,18 +13,18 @@ if TYPE_CHECKING:
     from .spec import Spec
     from .train import fit
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = ["Classifier", "ImageData", "Spec", "fit", "load"]
 
-_HOMES = {"Classifier": "module", "ImageData": "data.datamodule", "Spec": "spec", "fit": "train", "load": "predict"}
+_MODULES = {"Classifier": "module", "ImageData": "data.datamodule", "Spec": "spec", "fit": "train", "load": "predict"}
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     """Import on first use: torch takes seconds, and --help doesn't need it."""
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     with collector_paused():
-        return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+        return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)
 
 
 @contextmanager

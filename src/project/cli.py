@@ -5,19 +5,19 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from . import scoring, train
+from . import train
 from .config import plan as planning
-from .data.inputs import expand
+from .data.inputs import files_at
 from .data.sources.walk import HEAT_MAP_SUFFIX
 from .errors import PROGRAM, require
-from .files import replacing, write_csv
 from .logs import console
-from .nets import heatmaps
+from .model import heatmaps
 from .predict import Prediction, Predictor
-from .runs import process
-from .runs.directory import Run
+from .runs import process, scoring
+from .runs.trainer import build_trainer
+from .storage.files import replacing, write_csv
+from .storage.run_folder import Run
 
 
 def fit(args: list[str]) -> Run | None:
@@ -35,10 +35,12 @@ def test(args: list[str]) -> None:
 
 
 def score(command: str, split: str, args: list[str]) -> None:
-    with process.borrowed():
+    with process.guarded():
         plan = planning.for_scoring(command, args)
-        print(f"Checkpoint: {plan.saved and plan.saved.path}")
-        print(console.figures(*scoring.score(plan, split)))
+        assert plan.saved
+        print(f"Checkpoint: {plan.saved.path}")
+        trainer = build_trainer(plan.trainer_arguments())
+        print(console.results_line(*scoring.score(plan.saved, split, plan.config.data.as_dict(), trainer)))
 
 
 def checkpoint_parser(command: str, description: str | None) -> argparse.ArgumentParser:
@@ -65,10 +67,10 @@ def predict(args: list[str]) -> None:
     require(not output or output.suffix.lower() in (".csv", ".json"), "--output must end in .csv or .json.")
     predictor = Predictor(options.ckpt_path, options.name).on_best_device(options.device)
     print(f"Checkpoint: {predictor.saved.path}")
-    files = list(expand(options.paths))
+    files = [file for path in options.paths for file in files_at(path)]
     require(files, f"There are no images in {', '.join(options.paths)}.")
     failures: list[Prediction] = []
-    results = noting(predictor.stream(files, options.top_k), failures)
+    results = collecting_failures(predictor.stream(files, options.top_k), failures)
     if output:
         write(output, results, min(options.top_k, len(predictor.spec.classes)))
         print(f"Wrote {output}")
@@ -82,20 +84,20 @@ def predict(args: list[str]) -> None:
     require(not failures, f"{len(failures)} of {len(files)} files could not be read:{lines}")
 
 
-def write_heatmaps(predictor: Predictor, files: list[Any], folder: Path) -> None:
-    """They are laid out as the files are, so that equal names in two folders stay apart."""
+def write_heatmaps(predictor: Predictor, files: list[Path], folder: Path) -> None:
+    """The pictures are laid out as the files are, so that equal names in two folders stay apart."""
     top = os.path.commonpath([file.absolute().parent for file in files])
     for paths, images, pixels in predictor.batches(files):
         maps = heatmaps.heat(predictor.model, predictor.spec.normalise(pixels))
-        for path, image, picture, warmth in zip(paths, images, pixels, maps, strict=True):
+        for path, image, picture, heat_map in zip(paths, images, pixels, maps, strict=True):
             if not image.error:
                 name = Path(os.path.relpath(str(path), top) + HEAT_MAP_SUFFIX)
                 with replacing(folder.joinpath(*(part for part in name.parts if part != "..")), binary=True) as file:
-                    heatmaps.overlay(picture, warmth).save(file, "PNG")
+                    heatmaps.overlay(picture, heat_map).save(file, "PNG")
     print(f"Wrote the heat maps into {folder}")
 
 
-def noting(results: Iterator[Prediction], failures: list[Prediction]) -> Iterator[Prediction]:
+def collecting_failures(results: Iterator[Prediction], failures: list[Prediction]) -> Iterator[Prediction]:
     for result in results:
         if result.error:
             failures.append(result)
@@ -103,7 +105,7 @@ def noting(results: Iterator[Prediction], failures: list[Prediction]) -> Iterato
 
 
 def write(output: Path, results: Iterator[Prediction], top_k: int) -> None:
-    """Row by row, so that memory stays flat."""
+    """Write row by row, so that memory stays flat."""
     columns = ["path", "label", "probability", "error"]
     columns += [f"{name}_{rank}" for rank in range(2, top_k + 1) for name in ("label", "probability")]
     columns.append("unfamiliar")

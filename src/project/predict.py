@@ -7,22 +7,21 @@ from functools import partial
 from itertools import islice
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from . import checkpoint
 from .data.inputs import Input, expand
 from .data.pictures.prepare import Prepared, in_parallel, prepare
 from .errors import InputError, require
-from .familiarity import similarity
+from .model.familiarity import similarity
 from .module import Classifier
 from .nets import kernels
-from .nets.head import recording
+from .nets.head import NOT_FOUND, recording
 from .runs import accelerators, hardware
-from .runs.directory import find_checkpoint
+from .storage import checkpoint
+from .storage.run_folder import find_checkpoint
 
 _ONE_AT_A_TIME = threading.Lock()  # a hook on the net would also see another thread's images
 
@@ -36,8 +35,13 @@ class Prediction:
     top: tuple[tuple[str, float], ...] = ()  # (label, probability), likeliest first
     unfamiliar: bool | None = None  # whether it is unlike the training images; None if the model can't tell
 
-    def row(self) -> dict[str, Any]:
-        row = {"path": self.path, "label": self.label, "probability": self.probability, "error": self.error}
+    def row(self) -> dict[str, object]:
+        row: dict[str, object] = {
+            "path": self.path,
+            "label": self.label,
+            "probability": self.probability,
+            "error": self.error,
+        }
         for rank, (label, probability) in enumerate(self.top[1:], start=2):
             row |= {f"label_{rank}": label, f"probability_{rank}": probability}
         return row | {"unfamiliar": self.unfamiliar}
@@ -56,6 +60,7 @@ class Predictor(torch.nn.Module):
         self.saved = checkpoint.read(find_checkpoint(fspath(ref), name))
         self.spec, self.model = self.saved.spec, Classifier.load_from_checkpoint(self.saved)
         self.classes = self.spec.classes
+        self.head = self.model.find_head()  # now, because it takes gradients
         self.eval().requires_grad_(False)
 
     def forward(self, image: Tensor) -> Tensor:
@@ -67,15 +72,16 @@ class Predictor(torch.nn.Module):
                 f"Calling a predictor takes a uint8 tensor [batch, {size}, {size}, 3], not {found}. "
                 "Its .predict() takes files, and images of any size."
             )
-        return (self.model(self.spec.normalise(image)) / self.model.temperature).softmax(dim=1)
+        return self.model.probabilities(self.model.mean_logits(self.spec.normalise(image)))
 
-    def judge(self, image: Tensor) -> tuple[Tensor, Tensor | None]:
-        """(the probabilities, whether each image is unlike the training images). `export` writes this."""
-        reference = self.model.familiarity.reference
-        with _ONE_AT_A_TIME, recording(self.model.class_layers()[0]) as features:
+    def outputs(self, image: Tensor) -> tuple[Tensor, Tensor | None]:
+        """(the probabilities, the `unfamiliar` flags if the model can tell). `export` writes this."""
+        reference = self.model.familiar
+        if reference is None or not self.head.layers:
+            with _ONE_AT_A_TIME:
+                return self(image), None
+        with _ONE_AT_A_TIME, recording(self.head.layers[0]) as features:
             probabilities = self(image)
-        if reference is None:
-            return probabilities, None
         return probabilities, similarity(features[0], reference["means"]) < reference["threshold"]
 
     def predict(self, inputs: Input | Iterable[Input], top_k: int = 1) -> list[Prediction]:
@@ -85,28 +91,31 @@ class Predictor(torch.nn.Module):
     def stream(self, inputs: Input | Iterable[Input], top_k: int = 1) -> Iterator[Prediction]:
         require(top_k >= 1, f"--top_k must be 1 or more, not {top_k}.")
         for paths, images, pixels in self.batches(inputs):
-            scores, strange = self.judge(pixels)
-            best, marks = (
-                scores.sort(descending=True, stable=True),
-                [None] * len(paths) if strange is None else strange.tolist(),
-            )
-            ranked = zip(best.indices[:, :top_k].tolist(), best.values[:, :top_k].tolist(), strict=True)
-            for path, image, (labels, probabilities), mark in zip(paths, images, ranked, marks, strict=True):
-                top = tuple(zip((self.classes[label] for label in labels), probabilities, strict=True))
-                yield (
-                    Prediction(path, error=image.error)
-                    if image.error
-                    else Prediction(path, *top[0], top=top, unfamiliar=mark)
-                )
+            probabilities, unfamiliar = self.outputs(pixels)
+            flags = [None] * len(paths) if unfamiliar is None else unfamiliar.tolist()
+            tops = self.likeliest(probabilities, top_k)
+            for path, image, top, flag in zip(paths, images, tops, flags, strict=True):
+                if image.error:
+                    yield Prediction(path, error=image.error)
+                else:
+                    yield Prediction(path, *top[0], top=top, unfamiliar=flag)
+
+    def likeliest(self, probabilities: Tensor, top_k: int) -> Iterator[tuple[tuple[str, float], ...]]:
+        """For each image, its first `top_k` (label, probability)."""
+        values, indices = (part[:, :top_k].tolist() for part in self.model.task.rank(probabilities))
+        for labels, numbers in zip(indices, values, strict=True):
+            yield tuple(zip((self.classes[label] for label in labels), numbers, strict=True))
 
     def embed(self, inputs: Input | Iterable[Input]) -> Tensor:
-        """What the last layer sees of each picture, [pictures, features], on the CPU."""
+        """The features that the head is given for each picture, [pictures, features], on the CPU."""
+        require(self.head.layers, f"There are no embeddings for {self.model.hparams.net}. {NOT_FOUND}")
         parts = []
         for paths, images, pixels in self.batches(inputs):
             for path, image in zip(paths, images, strict=True):
                 require(not image.error, f"{path or 'An image'} can't be read: {image.error}")
-            with _ONE_AT_A_TIME:
-                parts.append(self.model.features(self.spec.normalise(pixels)).cpu())
+            with _ONE_AT_A_TIME, recording(self.head.layers[0]) as features:
+                self.model.evaluate(self.spec.normalise(pixels), tta=False)
+            parts.append(features[0].cpu())
         require(parts, "There are no images to embed.")
         return torch.cat(parts)
 
@@ -120,7 +129,7 @@ class Predictor(torch.nn.Module):
             yield paths, images, pixels.to(self.model.temperature.device)
 
     def on_best_device(self, name: str = "auto") -> "Predictor":
-        """Or on the device that is named. This also sets the process up for many batches."""
+        """Move to the best device, or to the one that is named. This also sets the process up for many batches."""
         hardware.use_true_fp32()
         hardware.reuse_freed_memory()
         self.model.to(device := accelerators.best_device(name))

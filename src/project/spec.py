@@ -6,6 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
+Batch = tuple[Tensor, Tensor]  # (images [batch, 3, size, size], targets)
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -30,7 +31,8 @@ class Spec:
     as_given: bool = False  # whether even a pretrained net takes this size and normalisation, unconverted
     resize: str = "squash"  # how a picture becomes square: squash, pad or crop
     pixel_range: tuple[float, ...] | None = None  # black and white in files of more than 8 bits
-    format: int = 2  # whose rules read the files; see format1.py
+    format: int = 2  # whose rules read the files; see storage/format1.py
+    task: str = "single_label"  # a name in tasks.TASKS
 
     def __post_init__(self) -> None:
         plain = {  # lists, arrays and tensors become what a checkpoint can hold
@@ -56,6 +58,10 @@ class Spec:
         """The centre of stored images, [batch, height, width, 3]."""
         start = (self.stored_size - self.image_size) // 2
         return images[:, start : start + self.image_size, start : start + self.image_size]
+
+    def eval_input(self, images: Tensor) -> Tensor:
+        """Stored images as the model's input, with no augmentation."""
+        return self.normalise(self.crop(images))
 
     def normalise(self, images: Tensor) -> Tensor:
         """Pixels from 0 to 255, [batch, height, width, 3], to the model's input: float [batch, 3, height, width]."""

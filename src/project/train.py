@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any
 
 import lightning as L
 
@@ -10,20 +9,20 @@ from .config import plan as planning
 from .config.keywords import as_flags, split_objects
 from .config.resuming import START_ANEW
 from .data.datamodule import ImageData
-from .data.recovery import recover_record
+from .data.loading import recover_trained_images
 from .errors import require
 from .module import Classifier
 from .runs import lifecycle, process
-from .runs.directory import Run, flatten
 from .runs.trainer import build_trainer
+from .storage.run_folder import Run, flatten
 
 
 def fit(
     *configs: str | PathLike[str],
     name: str | None = None,
-    model: Mapping[str, Any] | None = None,
-    data: Mapping[str, Any] | None = None,
-    trainer: Mapping[str, Any] | None = None,
+    model: Mapping[str, object] | None = None,
+    data: Mapping[str, object] | None = None,
+    trainer: Mapping[str, object] | None = None,
     ckpt_path: str | PathLike[str] | None = None,
     weights: str | PathLike[str] | None = None,
     seed: int | None = None,
@@ -43,15 +42,15 @@ def fit(
         flags: More options, as on the command line. The other arguments win over them.
     """
     trainer_values, objects = split_objects(trainer or {})
-    values: dict[str, Any] = {"name": name, "ckpt_path": ckpt_path, "weights": weights, "seed_everything": seed}
+    values: dict[str, object] = {"name": name, "ckpt_path": ckpt_path, "weights": weights, "seed_everything": seed}
     values |= {"model": dict(model or {}), "data": dict(data or {}), "trainer": trainer_values}
     given = flatten({key: value for key, value in values.items() if value is not None})
-    with process.borrowed():
+    with process.guarded():
         plan = planning.for_fit([*(f"--config={config}" for config in configs), *flags, *as_flags(given)])
         return train(plan, objects)
 
 
-def train(plan: planning.Plan, objects: Mapping[str, Any]) -> Run:
+def train(plan: planning.Plan, objects: Mapping[str, object]) -> Run:
     data = load_data(plan)  # first, because it settles the classes that the net is built for
     model = build_model(plan, data)
     trainer = build_trainer(plan.trainer_arguments(objects), absent={"val", "test"} - data.splits.keys())
@@ -60,22 +59,22 @@ def train(plan: planning.Plan, objects: Mapping[str, Any]) -> Run:
         print("fast_dev_run passed.")
         return Run(plan.root / "fast_dev_run")  # Lightning's smoke test leaves no files, so this doesn't exist
     settled = flatten({"model": dict(model.hparams), "data": dict(data.hparams)})
-    return lifecycle.carry_out(plan.start(settled), trainer, model, data)
+    return lifecycle.run_training(plan.start(settled), trainer, model, data)
 
 
 def load_data(plan: planning.Plan) -> ImageData:
     data = ImageData(**plan.config.data.as_dict(), seed=plan.config.seed_everything)
     if plan.saved:
         print(f"Resuming from {plan.saved.path}")
-        data.load(plan.saved.spec, plan.saved.seen)
-        then, now = plan.saved.contents["data_fingerprint"], data.fingerprint
+        data.load(plan.saved.spec, plan.saved.trained_images)
+        then, now = plan.saved.contents["data_fingerprint"], data.loaded.fingerprint
         require(then == now, f"The data has changed: its fingerprint was {then}, and is {now}.\n{START_ANEW}")
-        same = plan.saved.contents.get("excluded") == data.division.excluded
+        same = plan.saved.contents.get("excluded") == data.loaded.excluded
         require(same, f"--data.exclude no longer leaves out the same images.\n{START_ANEW}")
         return data
-    data.load(plan.spec, recover_record(plan.weights, data.hparams.source) if plan.weights else None)
+    data.load(plan.spec, recover_trained_images(plan.weights, data.hparams.source) if plan.weights else None)
     require(
-        "val" not in data.division.emptied,
+        "val" not in data.loaded.emptied,
         "--weights has trained on all the validation images, so none is left to score. "
         "Add new images, or train without validation: --data.val_fraction 0, and no val split.",
     )

@@ -1,5 +1,6 @@
 """Which options decide a run's result, and which may differ when it is resumed or scored."""
 
+# These say where and how a run trains, and not what it learns.
 WHERE_AND_HOW = {
     "data.images",
     "data.root",
@@ -24,7 +25,10 @@ WHERE_AND_HOW = {
     "trainer.strategy",
 }
 
-# For these, null asks for the usual value, which is filled in when a run starts.
+# A resumed run may also be made longer, and told where its files are now.
+MAY_GROW_OR_MOVE = {"trainer.max_epochs", "trainer.max_steps", "trainer.max_time", "data.source", "data.exclude"}
+
+# For these, null asks for the default that suits the run, which is filled in when a run starts.
 SETTLED_AT_START = {
     "data.image_size",
     "data.mean",

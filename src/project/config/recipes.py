@@ -3,12 +3,16 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from jsonargparse import Namespace
 
 from .. import nets
+from ..data.sources import SOURCES
 from ..errors import InputError, require
+
+if TYPE_CHECKING:
+    from .parser import CommandLine
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel has the recipes inside the package. A checkout reads the top-level folder, where users edit them.
@@ -41,27 +45,35 @@ def split(args: Sequence[str]) -> tuple[list[Path], list[str]]:
     return [find(word) for word in found.config], flags
 
 
-def starts_trained(config: Namespace) -> bool:
-    return bool(config.weights) or (config.model.pretrained and nets.find(config.model.net).has_weights)
+def is_fine_tuning(config: Namespace) -> bool:
+    return bool(config.weights) or (config.model.pretrained and nets.find(config.model.net).is_pretrained)
 
 
-def underneath(options: Any, built_in: bool) -> list[Path]:
-    """The recipe, if any, that a new run's Options go on top of. A config that names a net stands alone."""
-    layers = zip(options.configs, options.layers, strict=True)
-    naming = {path: layer["model.net"] for path, layer in layers if layer.get("model.net")}
-    if not starts_trained(options.config):
-        if naming or (options.has_flag("model.net") and not built_in):
-            return []
-        return [known()["default" if built_in else "finetune"]]
-    shipped = {path.stem: net for path, net in naming.items() if path in known().values()}
-    from_scratch = [name for name, net in shipped.items() if not nets.find(net).has_weights]
-    require(
-        not from_scratch or from_scratch != list(shipped) or options.has_flag("model.lr"),
-        f"The recipe {', '.join(from_scratch)} is for training from scratch, and would wreck pretrained weights. "
-        "Leave it out to fine-tune, or choose a rate yourself with --model.lr.",
-    )
-    says_how = "model.lr" in options.given and "model.optimizer" in options.given
-    return [] if shipped or (naming and says_how) else [known()["finetune"]]
+def base_recipe(line: "CommandLine") -> list[Path]:
+    """The recipe, if any, that a new run's configs and flags go on top of."""
+    layers = zip(line.configs, line.layers, strict=True)
+    net_of_config = {path: layer["model.net"] for path, layer in layers if layer.get("model.net")}
+    if is_fine_tuning(line.config):
+        return base_for_fine_tuning(line, net_of_config)
+    if net_of_config:  # a config that names a net is a whole recipe
+        return []
+    if line.config.data.source in SOURCES:
+        return [known()["default"]]
+    return [] if line.has_flag("model.net") else [known()["finetune"]]
+
+
+def base_for_fine_tuning(line: "CommandLine", net_of_config: dict[Path, str]) -> list[Path]:
+    """finetune, unless one of our recipes was chosen, or a config has a net and the optimizer and lr are given."""
+    recipes = {path.stem: nets.find(net) for path, net in net_of_config.items() if path in known().values()}
+    if recipes:
+        require(
+            any(net.is_pretrained for net in recipes.values()) or line.has_flag("model.lr"),
+            f"The recipe {', '.join(recipes)} is for training from scratch, and would wreck pretrained weights. "
+            "Leave it out to fine-tune, or choose a learning rate yourself with --model.lr.",
+        )
+        return []
+    is_whole_recipe = net_of_config and "model.lr" in line.given and "model.optimizer" in line.given
+    return [] if is_whole_recipe else [known()["finetune"]]
 
 
 def announcement(recipe: list[Path], configs: list[Path]) -> str:

@@ -4,29 +4,29 @@ import math
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import lightning as L
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..runs.internals import batches_done
+from ..errors import require
+from ..internals import batches_done
+from ..spec import Batch
 from .source import Split
 
-Batch = tuple[Tensor, Tensor]
 
-
-class Place(NamedTuple):
+class Placement(NamedTuple):
     """Where batches go: to one of a Trainer's devices, or with no Trainer to the CPU."""
 
-    trainer: Any = None
+    trainer: L.Trainer | None = None
     rank: int = 0
     devices: int = 1
     device: torch.device = torch.device("cpu")
 
     @classmethod
-    def of(cls, trainer: L.Trainer | None) -> "Place":
+    def of(cls, trainer: L.Trainer | None) -> "Placement":
         if trainer is None or trainer.state.status != "running":
             return cls()
         return cls(trainer, trainer.global_rank, trainer.world_size, trainer.strategy.root_device)
@@ -38,11 +38,11 @@ class TrainOrder:
     It also works as a DataLoader's `batch_sampler`.
     """
 
-    def __init__(self, size: int, batch_size: int, min_batches: int, seed: int, place: Place) -> None:
-        self.size, self.seed, self.place = size, seed, place
+    def __init__(self, size: int, batch_size: int, min_batches: int, seed: int, placement: Placement) -> None:
+        self.size, self.seed, self.placement = size, seed, placement
         self.epoch, self.index_device = -1, torch.device("cpu")
         starts = list(range(0, size, batch_size))
-        if len(starts) > 1 and size - starts[-1] < 2 * place.devices:
+        if len(starts) > 1 and size - starts[-1] < 2 * placement.devices:
             starts.pop()  # BatchNorm needs two images on each device, so these join the batch before
         self.bounds = list(zip(starts, [*starts[1:], size], strict=True))
         self.passes = max(math.ceil(min_batches / len(self.bounds)), 1)
@@ -52,21 +52,34 @@ class TrainOrder:
 
     def __iter__(self) -> Iterator[Tensor]:
         # A generator: Lightning calls `iter` before it restores the position, and `next` after.
-        trainer, rank, devices, device = self.place
+        trainer, rank, devices, device = self.placement
         self.epoch, done = (trainer.current_epoch, batches_done(trainer)) if trainer else (self.epoch + 1, 0)
-        epoch, order = 0 if trainer and trainer.overfit_batches else self.epoch, None
+        epoch, order = 0 if trainer and trainer.overfit_batches else self.epoch, None  # type: ignore[attr-defined]
         for batch in range(done, len(self)):
             turn, position = divmod(batch, len(self.bounds))
             if order is None or position == 0:
-                generator = torch.Generator().manual_seed(mix(self.seed, 1, epoch, turn))
+                generator = torch.Generator().manual_seed(derive_seed(self.seed, 1, epoch, turn))
                 order = torch.randperm(self.size, generator=generator).to(self.index_device)
             if trainer:  # in a loop of the user's own, the random state is theirs
-                reseed(mix(self.seed, 2, epoch, batch, rank), device)
+                reseed(derive_seed(self.seed, 2, epoch, batch, rank), device)
             start, stop = self.bounds[position]
             yield order[start + rank : stop : devices]
 
 
-def suitable_batch_size(images: int, largest: int, repeats: bool) -> int:
+def plan_order(size: int, batch_size: int, min_batches: int, seed: int, placement: Placement) -> TrainOrder:
+    """An order whose batches divide evenly among the devices. It says what it changed."""
+    devices = placement.devices
+    require(size >= devices, f"{size} training images are too few for {devices} devices.")
+    rounded = max(round(batch_size / devices), 1) * devices
+    if rounded != batch_size:
+        print(f"Batch size rounded from {batch_size} to {rounded}, for {devices} devices.")
+    order = TrainOrder(size, rounded, min_batches, seed, placement)
+    if order.passes > 1:
+        print(f"This set is small, so each epoch goes over it {order.passes} times (--data.min_batches).")
+    return order
+
+
+def auto_batch_size(images: int, largest: int, repeats: bool) -> int:
     """A short run needs steps more than it needs large batches. A set that an epoch `repeats` has them anyway."""
     enough_for_largest, smallest = 25_000, 250 if repeats else 16
     return min(max(largest * images // enough_for_largest, smallest), largest)
@@ -76,11 +89,11 @@ class TrainBatches:
     """`transform(images, labels, mirrored)` of each batch in an order."""
 
     def __init__(self, split: Split, order: TrainOrder, transform: Callable[[Tensor, Tensor, Tensor], Batch]) -> None:
-        self.device, self.order, self.transform = order.place.device, order, transform
-        self.split = on_device(split, self.device)
+        self.device, self.order, self.transform = order.placement.device, order, transform
+        self.split = preload(split, self.device)
         order.index_device = self.split.images.device
-        generator = torch.Generator().manual_seed(mix(order.seed, 0))
-        self.coins = (torch.rand(len(split), generator=generator) < 0.5).to(order.index_device)
+        generator = torch.Generator().manual_seed(derive_seed(order.seed, 0))
+        self.starts_mirrored = (torch.rand(len(split), generator=generator) < 0.5).to(order.index_device)
 
     def __len__(self) -> int:
         return len(self.order)
@@ -89,9 +102,9 @@ class TrainBatches:
         for indices in self.order:
             images = self.split.images.index_select(0, self.split.rows[indices])
             # Each image faces the other way in each epoch, which teaches more than a new coin toss.
-            mirrored = self.coins[indices] ^ bool(self.order.epoch % 2)
+            mirrored = self.starts_mirrored[indices] ^ bool(self.order.epoch % 2)
             parts = (images, self.split.labels[indices], mirrored)
-            yield self.transform(*(sent(part, self.device) for part in parts))
+            yield self.transform(*(to_device(part, self.device) for part in parts))
 
     def state_dict(self) -> dict:
         """Nothing to save. Having these two methods tells Lightning that we can resume mid-epoch."""
@@ -112,13 +125,13 @@ class EvalBatches:
     def __len__(self) -> int:
         return max(math.ceil(len(self.split) / self.batch_size), 1)
 
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def __iter__(self) -> Iterator[Batch]:
         for start in range(0, len(self) * self.batch_size, self.batch_size):
             part = self.split.select(slice(start, start + self.batch_size))
-            yield self.transform(sent(part.images.index_select(0, part.rows), self.device)), part.labels
+            yield self.transform(to_device(part.images.index_select(0, part.rows), self.device)), part.labels
 
 
-def on_device(split: Split, device: torch.device) -> Split:
+def preload(split: Split, device: torch.device) -> Split:
     """The split on the GPU if it leaves most of the memory free for the net."""
     if device.type != "cuda" or len(split) * split.images[0].nbytes > torch.cuda.mem_get_info(device)[0] / 4:
         return split
@@ -126,14 +139,14 @@ def on_device(split: Split, device: torch.device) -> Split:
     return replace(split, images=images, rows=torch.arange(len(split), device=device), labels=split.labels.to(device))
 
 
-def sent(tensor: Tensor, device: torch.device) -> Tensor:
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """From pinned memory, a copy to a CUDA card needn't wait for the step before it to end."""
     if device.type == "cuda" and tensor.is_cpu:
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 
 
-def mix(*numbers: int) -> int:
+def derive_seed(*numbers: int) -> int:
     return int(np.random.SeedSequence(numbers).generate_state(1)[0])
 
 

@@ -6,11 +6,11 @@ There is one cache for each stored size and resize rule. It goes by the files' c
 import json
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
 import numpy as np
 import pooch
@@ -19,11 +19,21 @@ from filelock import FileLock
 from torch import Tensor
 from tqdm import tqdm
 
-from ..files import replacing, write_text
 from ..spec import Decoding
+from ..storage.files import replacing, write_text
 from .pictures.depth import Levels
-from .pictures.likeness import LOOK
+from .pictures.likeness import THUMBNAIL
 from .pictures.prepare import digest, in_parallel, prepare
+
+PIXELS, THUMBNAILS = "uint8", "looks"  # the suffixes of its two arrays' files
+PixelRange = tuple[float, ...] | None
+
+
+class Sources(Protocol):
+    """Paths, bytes or arrays. A hub data set reads each one only when it is asked for."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Path | bytes | np.ndarray: ...
 
 
 class Outcome(NamedTuple):
@@ -47,7 +57,7 @@ class Cache:
 
     def __init__(self, folder: Path, decoding: Decoding) -> None:
         self.folder, self.decoding = folder, decoding
-        self.kinds = {"uint8": np.dtype((np.uint8, (decoding.size, decoding.size, 3))), "looks": LOOK}
+        self.dtypes = {PIXELS: np.dtype((np.uint8, (decoding.size, decoding.size, 3))), THUMBNAILS: THUMBNAIL}
         index: dict[str, Any] = {}
         with suppress(FileNotFoundError, ValueError):
             index = json.loads((folder / "index.json").read_bytes())
@@ -55,7 +65,7 @@ class Cache:
         self.files: dict[str, list] = index.get("files", {})  # path: [its content, *its stamp]
         self.pathless: set[str] = set(index.get("pathless", []))  # contents that came from memory or a hub
         self.levels: dict[str, list] = index.get("levels", {})  # by content
-        whole = min(self.path(name).stat().st_size // kind.itemsize for name, kind in self.kinds.items())
+        whole = min(self.path(name).stat().st_size // dtype.itemsize for name, dtype in self.dtypes.items())
         self.rows: list[list[str]] = index.get("rows", [])[:whole]  # [key, digest]
         self.has_changed = False
 
@@ -65,19 +75,21 @@ class Cache:
             path.touch()
         return path
 
-    def contents(self, sources: Sequence[Any]) -> list[str]:
+    def content_digests(self, sources: Sources) -> list[str]:
         """A digest of each source's bytes. A file is read only if its stamp has changed."""
         contents = [self.known_content(sources[i]) if isinstance(sources, list) else "" for i in range(len(sources))]
-        new = [place for place, content in enumerate(contents) if not content]
-        for place, content in zip(new, in_parallel(lambda place: self.read(sources[place]), new), strict=True):
-            contents[place] = content
+        new = [index for index, content in enumerate(contents) if not content]
+        for index, content in zip(new, in_parallel(lambda index: self.read(sources[index]), new), strict=True):
+            contents[index] = content
         return contents
 
-    def known_content(self, source: Any) -> str:
-        content, *stamp = self.files.get(str(source), [""]) if isinstance(source, Path) else [""]
+    def known_content(self, source: Path | bytes | np.ndarray) -> str:
+        if not isinstance(source, Path):
+            return ""
+        content, *stamp = self.files.get(str(source), [""])
         return content if content and stamp == _stamp(source) else ""
 
-    def read(self, source: Any) -> str:
+    def read(self, source: Path | bytes | np.ndarray) -> str:
         if not isinstance(source, Path):
             content = digest(source if isinstance(source, bytes) else ascii(source.shape).encode() + source.tobytes())
             self.has_changed |= content not in self.pathless
@@ -92,23 +104,43 @@ class Cache:
         return content
 
     def get(
-        self, sources: Sequence[Any], contents: list[str], pixel_range: Any, measuring: bool = False
+        self, sources: Sources, contents: list[str], pixel_range: PixelRange, measuring: bool = False
     ) -> list[Outcome]:
-        """Decode what is new. While `measuring`, files of more than 8 bits get their levels and no row."""
+        """Each source's row, after decoding those that are new.
 
-        def key(content: str) -> str:
-            return f"{content} {pixel_range}" if content in self.levels else content
+        While `measuring`, the pixel range is still unknown, so a file of more than 8 bits gets its levels and no row.
+        """
+        cached = {key for key, _ in self.rows}
+        missing = {
+            content: index
+            for index, content in enumerate(contents)
+            if self.key(content, pixel_range) not in cached and not (measuring and content in self.levels)
+        }
+        errors = self.add(sources, missing, pixel_range, measuring)
+        rows = {key: (row, picture) for row, (key, picture) in enumerate(self.rows)}
+        outcomes = []
+        for content in contents:
+            row, picture = rows.get(self.key(content, pixel_range), (-1, ""))
+            levels = Levels(*self.levels[content]) if content in self.levels else None
+            outcomes.append(Outcome(row, picture, levels, errors.get(content)))
+        return outcomes
 
-        places, errors = {content: place for place, content in enumerate(contents)}, {}
-        rows = {name: row for row, (name, _) in enumerate(self.rows)}
-        new = [content for content in places if key(content) not in rows and not (measuring and content in self.levels)]
-        if new:
-            print(f"Decoding {len(new):,} images into {self.folder}")
-        decoding = replace(self.decoding, pixel_range=pixel_range)
-        results = in_parallel(lambda content: prepare(sources[places[content]], decoding, identify=True), new)
-        with self.appending() as (pixels, looks):
-            for content, result in zip(new, tqdm(results, total=len(new), disable=None, leave=False), strict=True):
-                if result.error or content.startswith("unread:"):  # never kept, for the cause may pass
+    def key(self, content: str, pixel_range: PixelRange) -> str:
+        """A file of more than 8 bits has a row for each pixel range."""
+        return f"{content} {pixel_range}" if content in self.levels else content
+
+    def add(
+        self, sources: Sources, indices: dict[str, int], pixel_range: PixelRange, measuring: bool
+    ) -> dict[str, str]:
+        """Decode and append sources, given as {content: index}. Returns the errors by content."""
+        if indices:
+            print(f"Decoding {len(indices):,} images into {self.folder}")
+        decoding, errors = replace(self.decoding, pixel_range=pixel_range), {}
+        results = in_parallel(lambda index: prepare(sources[index], decoding, identify=True), indices.values())
+        progress = tqdm(results, total=len(indices), disable=None, leave=False)
+        with self.appending() as (pixels, thumbnails):
+            for content, result in zip(indices, progress, strict=True):
+                if result.error or content.startswith("unread:"):  # an error is never kept, for its cause may pass
                     errors[content] = result.error or "it could not be read at first"
                     continue
                 self.has_changed = True
@@ -116,34 +148,32 @@ class Cache:
                     self.levels[content] = list(result.levels)
                 if not (measuring and result.levels):
                     pixels.write(result.pixels.tobytes())
-                    looks.write(result.look)
-                    self.rows.append([key(content), result.digest])
-        found = {name: (row, picture) for row, (name, picture) in enumerate(self.rows)}
-        levels = {content: Levels(*values) for content, values in self.levels.items()}
-        return [Outcome(*found.get(key(c), (-1, "")), levels.get(c), errors.get(c)) for c in contents]
+                    thumbnails.write(result.thumbnail)
+                    self.rows.append([self.key(content, pixel_range), result.digest])
+        return errors
 
     @contextmanager
-    def appending(self) -> Iterator[list[Any]]:
+    def appending(self) -> Iterator[list[BinaryIO]]:
         """The index is written last, so it never names a row that isn't on disk. An interrupt keeps the work done."""
         count = len(self.rows)
-        with self.path("uint8").open("r+b") as pixels, self.path("looks").open("r+b") as looks:
-            pixels.seek(count * self.kinds["uint8"].itemsize)
-            looks.seek(count * LOOK.itemsize)
+        with self.path(PIXELS).open("r+b") as pixels, self.path(THUMBNAILS).open("r+b") as thumbnails:
+            pixels.seek(count * self.dtypes[PIXELS].itemsize)
+            thumbnails.seek(count * THUMBNAIL.itemsize)
             try:
-                yield [pixels, looks]
+                yield [pixels, thumbnails]
             finally:
-                for file in (pixels, looks) if self.has_changed else ():
+                for file in (pixels, thumbnails) if self.has_changed else ():
                     file.flush()
                     os.fsync(file.fileno())
                 if self.has_changed:
-                    self.save(tidy=len(self.rows) > count)
+                    self.save(compact=len(self.rows) > count)
 
-    def save(self, tidy: bool) -> None:
+    def save(self, compact: bool) -> None:
         self.files = {path: entry for path, entry in self.files.items() if entry[1:] == _stamp(Path(path))}
         live = self.pathless | {content for content, *_ in self.files.values()}
         kept = [row for row, (key, _) in enumerate(self.rows) if key.partition(" ")[0] in live]
-        if tidy and len(kept) <= len(self.rows) / 2:  # most of it is of files that are gone
-            old = {name: self.mapped(name) for name in self.kinds}
+        if compact and len(kept) <= len(self.rows) / 2:  # most of it is of files that are gone
+            old = {name: self.mapped(name) for name in self.dtypes}
             self.generation, self.rows = self.generation + 1, [self.rows[row] for row in kept]
             for name, array in old.items():
                 with replacing(self.path(name), binary=True) as file:
@@ -157,11 +187,11 @@ class Cache:
                     stale.unlink()
 
     def mapped(self, name: str) -> np.ndarray:
-        return np.memmap(self.path(name), self.kinds[name], "r", shape=len(self.rows))
+        return np.memmap(self.path(name), self.dtypes[name], "r", shape=len(self.rows))
 
     def images(self) -> Tensor:
         with warnings.catch_warnings(action="ignore"):  # torch has no read-only tensors; we never write
-            return torch.from_numpy(self.mapped("uint8"))
+            return torch.from_numpy(self.mapped(PIXELS))
 
 
 def _stamp(file: Path) -> list[int]:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from PIL import Image
@@ -24,8 +24,7 @@ CHANNELS = (1, 3, 4)
 def expand(inputs: Input | Iterable[Input], deep: bool = False) -> Iterator[Encoded]:
     """`deep` allows arrays of more than 8 bits, which only a model with a pixel range can interpret."""
     if isinstance(inputs, str | PathLike):
-        path = Path(inputs).expanduser()
-        yield from readable_pictures(path) if path.is_dir() else [path]
+        yield from files_at(inputs)
     elif isinstance(inputs, Image.Image):
         yield inputs.copy()  # loaded now, because threads can't share an open file
     elif isinstance(inputs, np.ndarray | Tensor) and _holds_numbers(inputs):
@@ -42,8 +41,12 @@ def expand(inputs: Input | Iterable[Input], deep: bool = False) -> Iterator[Enco
         raise InputError(f"Expected a path, a PIL image, an array, a tensor, bytes or an open file, not {inputs!r}.")
 
 
-def readable_pictures(folder: Path) -> list[Path]:
-    pictures = walk(folder).all_pictures()
+def files_at(path: str | PathLike[str]) -> list[Path]:
+    """The file itself, or the pictures in a folder."""
+    path = Path(path).expanduser()
+    if not path.is_dir():
+        return [path]
+    pictures = walk(path).all_pictures()
     if unread := [picture for picture in pictures if foreign_format(picture)]:
         print(count_by_format(unread), file=sys.stderr)
     return sorted(set(pictures) - set(unread))
@@ -54,7 +57,7 @@ def _holds_numbers(array: np.ndarray | Tensor) -> bool:
     return isinstance(array, Tensor) or array.dtype.kind not in "OU"
 
 
-def _as_pixels(array: Any, deep: bool) -> np.ndarray:
+def _as_pixels(array: np.ndarray | Tensor, deep: bool) -> np.ndarray:
     """Channels are last in an array and first in a tensor, unless the shape says otherwise."""
     pixels = array.detach().cpu().numpy() if isinstance(array, Tensor) else array
     require(

@@ -1,5 +1,6 @@
 """What every data source returns: labelled uint8 images, in splits."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..errors import require, some
-from ..spec import IMAGENET_MEAN, IMAGENET_STD, Decoding
+from ..spec import IMAGENET_MEAN, IMAGENET_STD, Decoding, Spec
 from . import cache
 from .pictures.prepare import digest
 
@@ -21,14 +22,14 @@ Expected one folder for each of two or more classes, or a table of files and lab
 
 @dataclass(frozen=True)
 class Split:
-    """Some rows of an array that may be in memory, on a GPU or memory-mapped. Splits can share the array."""
+    """Some rows of an array that may be in memory, on a GPU or memory-mapped. Several splits can use one array."""
 
     images: Tensor  # uint8 [rows, height, width, 3]
     rows: Tensor  # this and the next three have an entry for each of the split's images
     labels: Tensor
     items: np.ndarray  # names, such as files' paths
     digests: np.ndarray  # equal for identical pictures, whatever their stored size
-    looks: np.ndarray | None = None  # for each row of `images`, what its resized copies are known by
+    thumbnails: np.ndarray | None = None  # for each row of `images`, what its resized copies are known by
 
     @classmethod
     def of(cls, name: str, images: np.ndarray, labels: Sequence[int] | np.ndarray) -> "Split":
@@ -49,17 +50,26 @@ class Split:
         at = which.numpy() if isinstance(which, Tensor) else which
         return replace(self, rows=self.rows[at], labels=self.labels[at], items=self.items[at], digests=self.digests[at])
 
+    def some_of_each_class(self, total: int) -> "Split":
+        """About `total` of the images, with the classes in their proportions and two of each at least."""
+        quotas = (torch.bincount(self.labels) * (total / len(self))).clamp(min=2).tolist()
+        taken, mask = Counter[int](), []
+        for label in self.labels.tolist():
+            taken[label] += 1
+            mask.append(taken[label] <= quotas[label])
+        return self.select(torch.tensor(mask))
+
     def contents(self) -> list[tuple[int, str]]:
         """The label and digest of each image."""
         return list(zip(self.labels.tolist(), self.digests, strict=True))
 
     def stored_as(self, decoding: Decoding, root: Path) -> "Split":
-        """A split of a source in memory, at another size."""
+        """The split at a decoding's size. Only a source in memory can have another, and is resized into the cache."""
         if self.images.shape[1:3] == (decoding.size, decoding.size):
             return self
         sources = [self.images[row].numpy() for row in self.rows]
         with cache.opened(root, decoding) as store:
-            outcomes = store.get(sources, store.contents(sources), None)
+            outcomes = store.get(sources, store.content_digests(sources), None)
             require(not any(outcome.error for outcome in outcomes), "There was not enough memory to resize the images.")
             return replace(self, images=store.images(), rows=torch.tensor([outcome.row for outcome in outcomes]))
 
@@ -83,13 +93,15 @@ class Source:
         require(len(classes) > 1, f"There is only one class to train on: {classes[0]}.{LAYOUT}")
         return classes
 
-    def matched(self, classes: tuple[str, ...]) -> dict[str, Split]:
-        """The splits, labelled by each class's place in `classes`. Names decide, never positions."""
-        place_of = {name: place for place, name in enumerate(classes)}
-        unknown = [name for name in self.classes if name not in place_of]
+    def splits_for(self, spec: Spec, root: Path) -> dict[str, Split]:
+        """The splits at a spec's size, and labelled by its classes. Names decide, never positions."""
+        classes = spec.classes
+        label_of = {name: label for label, name in enumerate(classes)}
+        unknown = [name for name in self.classes if name not in label_of]
         require(not unknown, f"Training never saw these classes: {some(unknown, 20)}. It saw: {some(classes, 20)}.")
-        places = torch.tensor([place_of[name] for name in self.classes])
-        return {name: replace(split, labels=places[split.labels]) for name, split in self.splits.items()}
+        labels = torch.tensor([label_of[name] for name in self.classes])
+        relabelled = {name: replace(split, labels=labels[split.labels]) for name, split in self.splits.items()}
+        return {name: split.stored_as(spec.decoding, root) for name, split in relabelled.items()}
 
     def fingerprint(self) -> str:
         """Changes when a picture, a label or a split does, and not when files are moved or renamed."""

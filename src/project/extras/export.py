@@ -4,22 +4,25 @@ import json
 import logging
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
-from .. import checkpoint
 from ..cli import checkpoint_parser
 from ..data.pictures.decoder import LEAST_SIDE
 from ..errors import import_extra, require
-from ..files import replacing
 from ..predict import Predictor
-from ..runs.directory import Run
+from ..storage import checkpoint
+from ..storage.files import replacing
+from ..storage.run_folder import Run
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
 
 TOLERANCE = 1e-3
 TRAINING_STATE = {"optimizer_states", "lr_schedulers", "loops", "callbacks", "resume", "journal"}
-TRAINING_STATE |= {"current_model_state", "averaging_state"}  # of a callback that averages weights
+TRAINING_STATE |= {"current_model_state", "averaging_state"}  # a callback that averages weights adds these
 RULES = {
     "squash": "Scale the whole picture to a square of stored_size",
     "pad": "Scale the whole picture to fit a square of stored_size, centred on grey (128)",
@@ -68,7 +71,7 @@ class Exported(torch.nn.Module):
         self.predictor = predictor
 
     def forward(self, image: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return tuple(output for output in self.predictor.judge(image) if output is not None)
+        return tuple(output for output in self.predictor.outputs(image) if output is not None)
 
 
 def convert(predictor: Predictor) -> bytes:
@@ -76,15 +79,16 @@ def convert(predictor: Predictor) -> bytes:
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # the exporter's own deprecations
-        program: Any = torch.onnx.export(
+        program = torch.onnx.export(
             Exported(predictor).eval(),
             (trial_images(2, spec.image_size),),
             input_names=["image"],
-            output_names=["probabilities", "unfamiliar"][: 2 if predictor.model.familiarity.reference else 1],
+            output_names=["probabilities", "unfamiliar"][: 2 if predictor.model.familiar else 1],
             dynamic_shapes=({0: "batch"},),
             dynamo=True,
             verbose=False,
         )
+    assert program
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this computer
     program.model.metadata_props.update(
@@ -99,7 +103,7 @@ def convert(predictor: Predictor) -> bytes:
     return program.model_proto.SerializeToString()
 
 
-def largest_difference(predictor: Predictor, session: Any) -> float:
+def largest_difference(predictor: Predictor, session: "InferenceSession") -> float:
     differences = []
     for count in (1, 5):  # other batch sizes than the traced one
         images = trial_images(count, predictor.spec.image_size)

@@ -10,12 +10,11 @@ from tqdm import tqdm
 
 from ..data.batches import EvalBatches
 from ..data.source import Split
-from ..metrics import Scores
 from ..predict import Predictor
 
 BINS = 15
 THRESHOLDS = (0.5, 0.7, 0.9, 0.95, 0.99)
-FEW_CLASSES, MOST_IN_MATRIX = 20, 100
+FEW_CLASSES, MAX_IN_MATRIX = 20, 100
 
 
 def wilson_interval(accuracy: float, images: int) -> tuple[float, float]:
@@ -29,15 +28,15 @@ class Findings:
     def __init__(self, predictor: Predictor, split: Split) -> None:
         self.split, self.classes, self.labels = split, predictor.spec.classes, split.labels
         spec, model, count = predictor.spec, predictor.model, len(self.classes)
-        batches = EvalBatches(split, spec.eval_batch_size, spec.crop, model.temperature.device)
+        batches = EvalBatches(split, spec.eval_batch_size, spec.eval_input, model.temperature.device)
 
         def evaluate(tta: bool) -> tuple[Tensor, Tensor, dict[str, float]]:
             """Batch by batch, because the logits of many classes would not fit in memory."""
-            scores, answers = Scores(count), []
+            scores, answers = model.task.scores(count), []
             for images, labels in tqdm(batches, disable=None, leave=False):
-                logits = model(spec.normalise(images), tta).cpu()
-                scores.update(logits, labels)
-                answers.append((logits / model.temperature.item()).softmax(dim=1).max(dim=1))
+                logits = model.evaluate(images, tta)
+                scores.update(logits.cpu(), labels)
+                answers.append([part[:, 0].cpu().clone() for part in model.task.rank(model.probabilities(logits))])
             confidence, guesses = map(torch.cat, zip(*answers, strict=True))
             return confidence, guesses, {name: value.item() for name, value in scores.compute().items()}
 
@@ -51,7 +50,7 @@ class Findings:
     def interval(self) -> tuple[float, float]:
         return wilson_interval(self.scores["acc"], len(self.labels))
 
-    def by_class(self) -> list[tuple[Any, ...]]:
+    def by_class(self) -> list[tuple]:
         """(number, name, images, precision, recall, F1). With many classes, the worst come first."""
         right = self.labels[self.labels == self.guesses]
         images, guessed, hits = (
@@ -63,7 +62,7 @@ class Findings:
 
     def confusion(self) -> tuple[list[str], Tensor, Tensor]:
         """(classes, [true, predicted] counts, each class's images), for the worst classes if there are too many."""
-        worst = self.by_class()[: len(self.classes) if len(self.classes) <= MOST_IN_MATRIX else FEW_CLASSES * 2]
+        worst = self.by_class()[: len(self.classes) if len(self.classes) <= MAX_IN_MATRIX else FEW_CLASSES * 2]
         shown = sorted(number - 1 for number, *_ in worst)
         counts = torch.tensor([[self.pairs[true, guess] for guess in shown] for true in shown])
         return (
@@ -72,10 +71,10 @@ class Findings:
             self.labels.bincount(minlength=len(self.classes))[shown],
         )
 
-    def confused_pairs(self, most: int = 10) -> list[tuple[str, str, int]]:
+    def confused_pairs(self, limit: int = 10) -> list[tuple[str, str, int]]:
         """(true, predicted, images)."""
         errors = sorted((-count, true, guess) for (true, guess), count in self.pairs.items() if true != guess)
-        return [(self.classes[true], self.classes[guess], -count) for count, true, guess in errors[:most]]
+        return [(self.classes[true], self.classes[guess], -count) for count, true, guess in errors[:limit]]
 
     def row(self, index: int) -> dict[str, Any]:
         return {
@@ -85,14 +84,14 @@ class Findings:
             "probability": self.confidence[index].item(),
         }
 
-    def mistakes(self, most: int = 24) -> list[dict[str, Any]]:
-        """The most confident ones, each a row with its `image`."""
+    def mistakes(self, limit: int = 24) -> list[dict[str, Any]]:
+        """The most confident mistakes, each a row with its `image`."""
         wrong = (self.guesses != self.labels).nonzero().flatten()
-        worst = wrong[self.confidence[wrong].argsort(descending=True, stable=True)[:most]].tolist()
+        worst = wrong[self.confidence[wrong].argsort(descending=True, stable=True)[:limit]].tolist()
         return [self.row(index) | {"image": self.split.images[self.split.rows[index]].numpy()} for index in worst]
 
     def by_threshold(self) -> list[tuple[float, float, float]]:
-        """(a probability, the share of images that reach it, the share of those that are right)."""
+        """(a probability, the fraction of images that reach it, the fraction of those that are right)."""
         right, masks = (self.guesses == self.labels).float(), {t: self.confidence >= t for t in THRESHOLDS}
         return [(threshold, mask.float().mean().item(), right[mask].mean().item()) for threshold, mask in masks.items()]
 

@@ -2,17 +2,17 @@
 
 import base64
 import io
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import numpy as np
 from PIL import Image
 
-from ..files import write_text
+from ..storage.files import write_text
 
 
-def write(template: Path, output: Path, values: dict[str, Any]) -> None:
+def write(template: Path, output: Path, values: Mapping[str, object]) -> None:
     loader = jinja2.FileSystemLoader([template.parent, Path(__file__).parent])
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"percent": "{:.2%}".format, "counted": "{:,}".format}

@@ -42,9 +42,9 @@ def confusion(findings: Findings, names: Names) -> Figure:
     side = min(4.5 + 0.16 * len(labels), 24)
     figure = Figure(figsize=(side + 0.8, side), dpi=110, layout="constrained")
     axes = figure.subplots()
-    shares = counts / images[:, None].clamp(min=1)
-    image = axes.imshow(shares.numpy(), cmap="Blues", vmin=0, vmax=1)
-    figure.colorbar(image, shrink=0.6, format=PercentFormatter(1), label="Share of the true class")
+    fractions = counts / images[:, None].clamp(min=1)
+    image = axes.imshow(fractions.numpy(), cmap="Blues", vmin=0, vmax=1)
+    figure.colorbar(image, shrink=0.6, format=PercentFormatter(1), label="Fraction of the true class")
     style: dict[str, Any] = names.style | {"fontsize": min(9, 1000 / len(labels))}
     axes.set_xticks(
         range(len(labels)),
@@ -58,7 +58,7 @@ def confusion(findings: Findings, names: Names) -> Figure:
     axes.set_yticks(range(len(labels)), labels, **style)
     axes.set(title=f"Confusion matrix{part}", xlabel="Predicted", ylabel="True")
     for row, column in counts.nonzero().tolist():
-        colour = "white" if shares[row, column] > 0.5 else "black"
+        colour = "white" if fractions[row, column] > 0.5 else "black"
         axes.text(
             column,
             row,
@@ -75,8 +75,8 @@ def mistakes(worst: list[dict[str, Any]], names: Names) -> Figure:
     rows = max(math.ceil(len(worst) / 6), 1)
     figure = Figure(figsize=(12, 0.4 + 2.1 * rows), dpi=90, layout="constrained")
     figure.suptitle("Most confident mistakes" if worst else "No mistakes")
-    for place, mistake in enumerate(worst, start=1):
-        axes = figure.add_subplot(rows, 6, place)
+    for position, mistake in enumerate(worst, start=1):
+        axes = figure.add_subplot(rows, 6, position)
         axes.imshow(mistake["image"])
         caption = f"is: {names[mistake['true']]}\n{mistake['probability']:.0%}: {names[mistake['label']]}"
         axes.set_title(caption, fontsize=9, **names.style)
@@ -88,7 +88,7 @@ def reliability(findings: Findings) -> Figure:
     confidence, accuracy, counts = zip(*findings.reliability(), strict=True)
     figure = Figure(figsize=(5.2, 3.6), dpi=130, layout="constrained")
     axes = figure.subplots()
-    axes.plot([0, 1], [0, 1], ":", color="grey", label="Honest probabilities")
+    axes.plot([0, 1], [0, 1], ":", color="grey", label="Perfect calibration")
     axes.plot(confidence, accuracy, linewidth=1, label="This model (area: images)")
     axes.scatter(confidence, accuracy, [6 + 200 * count / max(counts) for count in counts])
     axes.set(title="Reliability", xlabel="Stated probability", ylabel="Accuracy")

@@ -5,12 +5,16 @@ import math
 import random
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jsonargparse
 import yaml
 
 from ..errors import InputError, import_extra, require
+from ..storage.run_folder import Settings
+
+if TYPE_CHECKING:
+    from optuna.trial import FrozenTrial
 
 optuna = import_extra("optuna", "sweep")
 
@@ -47,22 +51,22 @@ class Space:
         require(trials, f"A space with a range needs a number of trials.{EXAMPLE}")
         return cls(options, trials)
 
-    def make_absolute(self, usual: dict[str, Any]) -> None:
+    def make_absolute(self, recipe: Settings) -> None:
         """A `relative` range is in multiples of the value that the recipe has."""
         for key, values in self.options.items():
             if isinstance(values, dict) and values.pop("relative", False):
-                base = usual.get(key)
+                base = recipe.get(key)
                 require(type(base) in (int, float) and base, f"{key} is {base} here, so a relative range can't work.")
                 for end in ("low", "high"):
                     values[end] = round(values[end] * base) if type(base) is int else float(f"{values[end] * base:.6g}")
 
-    def extremes(self) -> list[dict[str, Any]]:
+    def extremes(self) -> list[Settings]:
         """A few settings that between them hold every listed value and both ends of every range."""
         ends = {key: v if isinstance(v, list) else [v["low"], v["high"]] for key, v in self.options.items()}
         longest = max(map(len, ends.values()))
         return [{key: values[i % len(values)] for key, values in ends.items()} for i in range(longest)]
 
-    def learn_types(self, config: Any) -> None:
+    def learn_types(self, config: jsonargparse.Namespace) -> None:
         """`{low: 0, high: 1}` is a range of whole numbers only if its option takes nothing else."""
         for key, values in self.options.items():
             if isinstance(values, dict) and isinstance(config.get(key), float):
@@ -70,16 +74,16 @@ class Space:
 
     def distributions(self) -> dict[str, Any]:
         """A list is searched by position, because Optuna can't store a value such as [0.5, 0.5, 0.5]."""
-        kinds, result = optuna.distributions, {}
+        types, result = optuna.distributions, {}
         for key, values in self.options.items():
             if isinstance(values, list):
-                result[key] = kinds.CategoricalDistribution(range(len(values)))
+                result[key] = types.CategoricalDistribution(range(len(values)))
             else:
                 whole = isinstance(values["low"], int) and isinstance(values["high"], int)
-                result[key] = (kinds.IntDistribution if whole else kinds.FloatDistribution)(**values)
+                result[key] = (types.IntDistribution if whole else types.FloatDistribution)(**values)
         return result
 
-    def propose(self, done: list[Any]) -> dict[str, Any]:
+    def propose(self, done: list["FrozenTrial"]) -> Settings:
         """Optuna's next parameters. They depend only on the finished trials, so a restart gets the same."""
         if all(isinstance(values, list) for values in self.options.values()):
             grid = list(itertools.product(*(range(len(values)) for values in self.options.values())))
@@ -90,12 +94,12 @@ class Space:
         scratch.add_trials(done)
         return scratch.ask(self.distributions()).params
 
-    def values(self, params: dict[str, Any]) -> dict[str, Any]:
+    def values(self, params: Settings) -> Settings:
         return {key: v[params[key]] if isinstance(v, list) else params[key] for key, v in self.options.items()}
 
 
 def check(key: str, values: Any) -> None:
-    require(key not in ("name", "ckpt_path", "config"), f"{key} can't be swept.")
+    require(key not in ("name", "ckpt_path", "config", "model.monitor", "model.monitor_mode"), f"{key} can't be swept.")
     if isinstance(values, list):
         require(values, f"{key} lists no values.")
         return

@@ -4,13 +4,15 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Mapping
-from typing import Any
 
 import lightning as L
 import torch
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
+
+from ..storage.run_folder import Results
+from ..tasks import Scores
+from .metrics import Metrics, formatted, in_order, is_detail, of_split, title
 
 CHATTY_LOGGERS = [  # adverts, and news that we give in our own words
     "lightning.pytorch.utilities.rank_zero",
@@ -23,7 +25,7 @@ HARMLESS_WARNINGS = [
     "The number of training batches .* is smaller than the logging interval",
     "Total length of `list` across ranks is zero",  # no validation split
     r"Found \d+ module\(s\) in eval mode",  # frozen BatchNorm
-    r"Using DistributedSampler with the dataloaders",  # our batches are shared out with no padding
+    r"Using DistributedSampler with the dataloaders",  # our batches are sharded with no padding
     r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # between Lightning and torch
 ]
 
@@ -43,22 +45,26 @@ def say(text: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def figures(metrics: Mapping[str, float], split: str) -> str:
-    text = f"{'Test' if split == 'test' else 'Validation'} accuracy {metrics[f'{split}_acc']:.2%}"
-    if f"{split}_plain_acc" in metrics:
-        text += f" with test-time augmentation, {metrics[f'{split}_plain_acc']:.2%} without"
-    return f"{text}, balanced accuracy {metrics[f'{split}_balanced_acc']:.2%}, loss {metrics[f'{split}_loss']:.4f}"
+def results_line(metrics: Metrics, split: str) -> str:
+    """As in "Test accuracy 90.10%, balanced accuracy 90.10%, loss 0.3100"."""
+    values, parts = of_split(split, metrics), []
+    for name in in_order(name for name in values if not name.startswith("plain_")):
+        parts.append(f"{title(name)} {formatted(name, values[name])}")
+        if len(parts) == 1 and f"plain_{name}" in values:
+            parts[0] += f" with test-time augmentation, {formatted(name, values[f'plain_{name}'])} without"
+    return f"{'Test' if split == 'test' else 'Validation'} {', '.join(parts)}"
 
 
-def epoch_line(row: Mapping[str, float], epochs: int | None) -> str:
+def epoch_line(row: Metrics, epochs: int | None) -> str:
     parts = [f"Epoch {row['epoch']}" + (f"/{epochs}" if epochs and epochs > 0 else "")]
     for split in ("train", "val"):
-        if f"{split}_loss" in row:
-            parts.append(f"{split} loss {row[f'{split}_loss']:.4f} acc {row[f'{split}_acc']:6.2%}")
+        if values := of_split(split, row):
+            names = sorted(in_order(values), key=lambda name: name != "loss")
+            parts.append(" ".join([split, *(f"{name} {formatted(name, values[name]):>6}" for name in names)]))
     return " | ".join([*parts, f"{row['seconds']:.1f} s"])
 
 
-def heading(trainer: L.Trainer, setup: Mapping[str, Any]) -> str:
+def heading(trainer: L.Trainer, setup: Results) -> str:
     model = trainer.lightning_module
     device = setup["device"] + (f" x {setup['devices']}" if setup["devices"] > 1 else "")
     if trainer.strategy.root_device.type == "cpu":
@@ -73,7 +79,7 @@ def heading(trainer: L.Trainer, setup: Mapping[str, Any]) -> str:
 
 
 class Progress(ProgressBar):
-    """One passing bar with the epoch's running loss and accuracy. It is silent unless output is a terminal."""
+    """One transient bar with the epoch's running loss and accuracy. It is silent unless output is a terminal."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -83,32 +89,33 @@ class Progress(ProgressBar):
     def disable(self) -> None:
         self.enabled = False
 
-    def on_train_batch_end(self, trainer: Any, model: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_end(
+        self, trainer: L.Trainer, model: L.LightningModule, outputs: object, batch: object, batch_idx: int
+    ) -> None:
         self.advance(f"Epoch {trainer.current_epoch + 1}", batch_idx, self.total_train_batches)
-        # Reading a figure makes a GPU wait, so it is done only when Lightning logs anyway.
-        if self.bar and not self.bar.disable and (batch_idx + 1) % max(trainer.log_every_n_steps, 1) == 0:
-            scores, seen = model.train_scores, model.train_scores.seen.sum().item()
-            running = {
-                "loss": f"{scores.loss.item() / seen:.3f}",
-                "acc": f"{scores.correct.sum().item() / seen:.1%}",
-            }
+        # Reading a value makes a GPU wait, so it is done only when Lightning logs anyway.
+        every = max(trainer.log_every_n_steps, 1)  # type: ignore[attr-defined]
+        if self.bar and not self.bar.disable and (batch_idx + 1) % every == 0:
+            scores = getattr(model, "train_scores", None)
+            values = scores.running() if isinstance(scores, Scores) and not scores.is_empty() else {}
+            running = {name: formatted(name, value.item()) for name, value in values.items() if not is_detail(name)}
             self.bar.set_postfix(running | trainer.progress_bar_metrics, refresh=False)
 
-    def on_validation_batch_end(self, trainer: L.Trainer, *args: Any, **kwargs: Any) -> None:
+    def on_validation_batch_end(self, trainer: L.Trainer, *args: object) -> None:
         self.advance("Validating", 0, sum(trainer.num_val_batches))
 
-    def on_test_batch_end(self, trainer: L.Trainer, *args: Any, **kwargs: Any) -> None:
+    def on_test_batch_end(self, trainer: L.Trainer, *args: object) -> None:
         self.advance("Testing", 0, sum(trainer.num_test_batches))
 
-    def advance(self, title: str, done: int, total: float) -> None:
+    def advance(self, label: str, done: int, total: float) -> None:
         if self.bar is None:
             silent = None if self.enabled else True  # None leaves it to tqdm, which looks for a terminal
-            self.bar = tqdm(desc=title, initial=done, total=total, leave=False, disable=silent, dynamic_ncols=True)
+            self.bar = tqdm(desc=label, initial=done, total=total, leave=False, disable=silent, dynamic_ncols=True)
         self.bar.update()
 
-    def close(self, *args: Any, **kwargs: Any) -> None:
+    def close(self, *args: object) -> None:
         if self.bar is not None:
             self.bar.close()
         self.bar = None
 
-    on_validation_start = on_validation_end = on_test_end = on_train_epoch_end = on_exception = close
+    on_validation_start = on_validation_end = on_test_end = on_train_epoch_end = on_exception = close  # type: ignore[assignment]

@@ -2,11 +2,11 @@
 
 import math
 import time
-from typing import Any
 
 import lightning as L
 
-from ..resolution import side_at
+from ..model.base import BaseClassifier
+from ..model.inputs import train_size
 from . import console
 
 WARM_UP, TIMED = 2, 5  # steps
@@ -17,7 +17,7 @@ class Forecast(L.Callback):
         self.first_step: int | None = None
         self.timed_from = 0.0
 
-    def on_train_batch_start(self, trainer: Any, model: Any, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_start(self, trainer: L.Trainer, model: BaseClassifier, batch: object, batch_idx: int) -> None:
         if self.first_step is None:
             self.first_step = trainer.global_step
         if batch_idx % trainer.accumulate_grad_batches:
@@ -29,9 +29,9 @@ class Forecast(L.Callback):
             per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
 
             def pixels(step: int) -> int:
-                return (side_at(model, step, step // per_epoch) or model.spec.image_size) ** 2
+                return (train_size(model, step, step // per_epoch) or model.spec.image_size) ** 2
 
-            sample = range(step, steps, max((steps - step) // 100, 1))
+            sample = range(step, int(steps), max(int(steps - step) // 100, 1))
             growth = sum(map(pixels, sample)) / len(sample) / pixels(step - 1)
             seconds = (time.perf_counter() - self.timed_from) / TIMED * growth * (steps - step)
             console.say(f"Training will take about {in_words(seconds)} more, plus validation.")

@@ -1,4 +1,4 @@
-"""A net that learns in a few epochs. The method is that of Keller Jordan's cifar10-airbench."""
+"""The net that `fit` trains, which learns in a few epochs. The method is that of Keller Jordan's cifar10-airbench."""
 
 from collections.abc import Callable
 from functools import partial
@@ -22,11 +22,11 @@ def fast(
 ) -> nn.Module:
     """Three stages that each halve the image. With `mirrored` filters it learns more from a short run."""
     first, second, third = widths
-    layer = partial(convolution, activation=activation, kind=MirroredConv if mirrored else nn.Conv2d)
+    layer = partial(convolution, activation=activation, conv_class=MirroredConv if mirrored else nn.Conv2d)
     layers = [
         Whiten(activation, sums_and_differences() if mirrored else torch.eye(12)[None]),
         # Where the image is largest a 2x2 kernel does as well as a 3x3, for less than half the work.
-        layer(Whiten.CHANNELS, first, kernel=2, pool=True, kind=FirstMirroredConv if mirrored else nn.Conv2d),
+        layer(Whiten.CHANNELS, first, kernel=2, pool=True, conv_class=FirstMirroredConv if mirrored else nn.Conv2d),
     ]
     while image_size >= 64:  # each doubling of the image gets a stage of its own
         layers.append(layer(first, first, halving_kernel, pool=True))
@@ -38,14 +38,14 @@ def fast(
         Residual(layer(second, second)),
         layer(second, third, halving_kernel, pool=True),
         PooledResidual(layer(third, third)),
-        Head(third, num_classes),
+        ScaledLinear(third, num_classes),
     )
 
 
 def convolution(
-    inputs: int, outputs: int, kernel: int = 3, pool: bool = False, *, activation: Layer, kind: type[nn.Conv2d]
+    inputs: int, outputs: int, kernel: int = 3, pool: bool = False, *, activation: Layer, conv_class: type[nn.Conv2d]
 ) -> nn.Module:
-    conv = kind(inputs, outputs, kernel, padding=0 if pool else 1, bias=False)
+    conv = conv_class(inputs, outputs, kernel, padding=0 if pool else 1, bias=False)
     copying = inputs // 2 if isinstance(conv, MirroredConv) else inputs  # their partners copy the other half
     nn.init.dirac_(conv.weight.data[:copying])  # starting as the identity lets the signal through at once
     norm = nn.BatchNorm2d(outputs, momentum=0.4)  # short runs change too fast for the usual 0.1
@@ -74,7 +74,7 @@ class PooledResidual(Residual):
         return F.max_pool2d(x, x.shape[2:]).flatten(1)
 
 
-class Head(nn.Linear):
+class ScaledLinear(nn.Linear):
     GAIN = 1 / 8  # small logits let the head take steps as large as the biases' without overshooting
 
     def forward(self, x: Tensor) -> Tensor:

@@ -1,11 +1,9 @@
 """How training ends: by which limit, and always with a validation of the final weights."""
 
-from typing import Any
-
 import lightning as L
 from lightning.pytorch.callbacks import Checkpoint, Timer
 
-from . import internals
+from .. import internals
 
 LIMITS = ("max_epochs", "max_steps", "max_time")
 
@@ -15,8 +13,8 @@ def limit_reached(trainer: L.Trainer) -> str | None:
     return ended_by(trainer, trainer.current_epoch + trainer.is_last_batch)
 
 
-def ended_by(trainer: Any, epochs: int | None = None) -> str | None:
-    """One of LIMITS, or "callback". By default it is asked after training, when the last epoch has been counted."""
+def ended_by(trainer: L.Trainer, epochs: int | None = None) -> str | None:
+    """One of LIMITS, "callback", or None. Without `epochs`, ask after training, when the last epoch is counted."""
     if 0 < trainer.max_steps <= trainer.global_step:
         return "max_steps"
     is_stopped = trainer.should_stop and internals.may_stop_early(trainer)
@@ -26,7 +24,7 @@ def ended_by(trainer: Any, epochs: int | None = None) -> str | None:
         return "max_epochs"
     if not is_stopped:
         return None
-    timers = [callback for callback in trainer.callbacks if isinstance(callback, Timer)]
+    timers = [callback for callback in trainer.callbacks if isinstance(callback, Timer)]  # type: ignore[attr-defined]
     is_late = any((remaining := timer.time_remaining()) is not None and remaining <= 0 for timer in timers)
     return "max_time" if trainer.strategy.broadcast(is_late) else "callback"
 

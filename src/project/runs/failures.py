@@ -1,6 +1,9 @@
 """What an exception in the Trainer means, and what it leaves behind."""
 
-from contextlib import suppress
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import takewhile
 
 import lightning as L
 from lightning.pytorch.plugins.environments import LightningEnvironment
@@ -13,22 +16,29 @@ from .summary import Summary
 STATUS_AFTER: dict[type, str] = {Stopped: "interrupted", Diverged: "diverged"}
 
 
-def as_users_mistake(error: BaseException, has_stepped: bool) -> InputError | None:
-    """None unless an option is at fault."""
-    message = str(error)
-    if message.startswith("Expected more than 1 value per channel"):
-        return InputError(
-            "BatchNorm can't train on a batch of one image at this size. "
-            "Use a --data.batch_size of at least 2 for each device, or a larger --data.image_size."
-        )
-    unknown_monitor = message.startswith("Early stopping conditioned on metric")
-    if (
-        unknown_monitor
-        or isinstance(error, MisconfigurationException)
-        or (isinstance(error, ValueError) and not has_stepped)
-    ):
-        return InputError(message)
-    return None
+@contextmanager
+def bad_options_as_input_errors() -> Iterator[None]:
+    """What Lightning itself refuses is a bad option. An error in a step or a hook keeps its traceback."""
+    try:
+        yield
+    except (ValueError, RuntimeError, MisconfigurationException) as error:
+        message = str(error)
+        if message.startswith("Expected more than 1 value per channel"):
+            raise InputError(
+                "BatchNorm can't train on a batch of one image at this size. "
+                "Use a --data.batch_size of at least 2 for each device, or a larger --data.image_size."
+            ) from error
+        is_refusal = not isinstance(error, RuntimeError) or message.startswith("Early stopping conditioned on metric")
+        if is_refusal and came_from_the_trainer(error):
+            raise InputError(message) from error
+        raise
+
+
+def came_from_the_trainer(error: Exception) -> bool:
+    """Whether only Lightning's own code ran between a call of the Trainer and the error."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    innermost = list(takewhile(lambda module: module.startswith("lightning."), reversed(modules)))
+    return innermost[-1:] == [L.Trainer.__module__]
 
 
 def record(summary: Summary, error: BaseException) -> None:

@@ -9,19 +9,19 @@ import subprocess
 import warnings
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import lightning as L
 import torch
 import torch.distributed as dist
 
 from .. import __version__
+from ..internals import cpu_has_bf16
+from ..storage.run_folder import Results
 from .accelerators import cuda_is_usable
-from .internals import cpu_has_bf16
 
 
-def best_precision(accelerator: Any) -> str:
-    """bf16 where it is native. Emulated, it is several times slower than fp32."""
+def best_precision(accelerator: object) -> str:
+    """Choose bf16 where it is native. Emulated, it is several times slower than fp32."""
     if accelerator != "cpu" and cuda_is_usable():
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
@@ -54,7 +54,7 @@ def device_name(device: torch.device) -> str:
     return f"{model[1] if model else platform.processor() or 'CPU'} ({torch.backends.cpu.get_cpu_capability()})"
 
 
-def describe(trainer: L.Trainer) -> dict[str, Any]:
+def describe(trainer: L.Trainer) -> Results:
     """Everything besides the settings that decides the last bits of a result."""
     return {
         "device": device_name(trainer.strategy.root_device),
@@ -66,7 +66,7 @@ def describe(trainer: L.Trainer) -> dict[str, Any]:
     }
 
 
-def software() -> dict[str, Any]:
+def software() -> Results:
     versions = {name: version(name) for name in ("torch", "torchvision", "lightning", "torchmetrics")}
     commit = None
     if shutil.which("git"):
@@ -92,9 +92,9 @@ def largest_on_any_device(trainer: L.Trainer, numbers: list[int]) -> list[int]:
     """How devices agree. All of them must call it together."""
     if trainer.world_size == 1:
         return numbers
-    shared = torch.tensor(numbers, device=trainer.strategy.root_device)
-    dist.all_reduce(shared, dist.ReduceOp.MAX)
-    return shared.tolist()
+    reduced = torch.tensor(numbers, device=trainer.strategy.root_device)
+    dist.all_reduce(reduced, dist.ReduceOp.MAX)
+    return reduced.tolist()
 
 
 def may_wait(trainer: L.Trainer) -> bool:
@@ -102,7 +102,7 @@ def may_wait(trainer: L.Trainer) -> bool:
     return trainer.strategy.root_device.type == "cpu" or trainer.global_step % (trainer.log_every_n_steps or 50) == 0  # type: ignore[attr-defined]
 
 
-class Tuning(L.Callback):
+class CpuTuning(L.Callback):
     """Sets a CPU up for fast steps, and for sums that don't depend on when the run was stopped."""
 
     def on_fit_start(self, trainer: L.Trainer, model: L.LightningModule) -> None:

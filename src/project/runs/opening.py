@@ -3,12 +3,11 @@
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from .. import checkpoint
-from ..checkpoint import Saved
-from ..logs.board import rewind
-from .directory import Run, claim, exclusive, named
+from ..logs.tensorboard import rewind
+from ..storage import checkpoint
+from ..storage.checkpoint import Checkpoint
+from ..storage.run_folder import Run, Settings, claim, exclusive, named
 
 
 @dataclass(frozen=True)
@@ -19,15 +18,15 @@ class Start:
     name: str | None
     may_exist: bool  # whether a repeat of the command may find its folder already made
     run: Run | None  # to continue in
-    saved: Saved | None  # to resume from
-    settings: dict[str, Any]  # for config.yaml, by dotted name
+    saved: Checkpoint | None  # to resume from
+    settings: Settings  # for config.yaml, by dotted name
     remarks: list[str]
 
 
-def open_run(start: Start, held: ExitStack) -> tuple[Run, Saved | None]:
-    """The run, locked until `held` closes, and the checkpoint in it to resume from."""
+def open_run(start: Start, lock: ExitStack) -> tuple[Run, Checkpoint | None]:
+    """The run, locked until `lock` closes, and the checkpoint in it to resume from."""
     run = start.run or new_folder(start)
-    held.enter_context(exclusive(run.path))
+    lock.enter_context(exclusive(run.path))
     if start.saved and start.run is None:  # a new run that goes on from another's checkpoint
         contents = start.saved.contents
         is_best = (contents["resume"]["best"] or {}).get("step") == contents["global_step"]

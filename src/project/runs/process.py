@@ -8,9 +8,8 @@ from contextlib import contextmanager, nullcontext, redirect_stdout
 
 import torch
 from lightning.pytorch.utilities import rank_zero_only
-from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from ..errors import InputError, Stopped
+from ..errors import Stopped
 from ..logs import console
 from .signals import handling, stop_now
 
@@ -22,16 +21,14 @@ def rank() -> int:
 
 
 @contextmanager
-def borrowed() -> Iterator[None]:
-    """Only rank 0 prints, what Lightning refuses is bad input, and a signal ends as it would in any Python code."""
+def guarded() -> Iterator[None]:
+    """Only rank 0 prints, a signal ends as it would in any Python code, and torch's settings are put back."""
     console.quieten()
     with _ONE_AT_A_TIME, redirect_stdout(io.StringIO()) if rank() else nullcontext():
         threads, deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
         try:
             with handling(stop_now):
                 yield
-        except MisconfigurationException as error:
-            raise InputError(str(error)) from error
         except Stopped as stop:
             raise (KeyboardInterrupt() if stop.number == signal.SIGINT else SystemExit(128 + stop.number)) from None
         finally:

@@ -3,32 +3,31 @@
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
 
 import lightning as L
 from lightning.pytorch.callbacks import Checkpoint
 
+from .. import internals
 from ..errors import Stopped
-from ..logs.journal import Journal
-from . import hardware, internals
-from .directory import Run
+from ..logs.history import History
+from ..logs.metrics import Metrics, of_split
+from ..storage.migrations import Contents
+from ..storage.run_folder import Run
+from . import hardware
 from .ending import limit_reached
-from .ranking import merit
 from .signals import StopRequest, handling
 
 SAVE_EVERY_SECONDS = 60.0
-Best = dict[str, Any] | None  # the step and the metrics of best.ckpt
+Best = dict[str, float] | None  # the step and the metrics of best.ckpt
 
 
 class Saver(Checkpoint):
     """As a Checkpoint, it runs after the module and the other callbacks."""
 
     def __init__(
-        self, run: Run, journal: Journal, best: Best, settings: dict[str, Any], after_save: Callable[[Best], None]
+        self, run: Run, history: History, best: Best, enabled: bool, after_save: Callable[[Best], None]
     ) -> None:
-        self.run, self.journal, self.best, self.after_save = run, journal, best, after_save
-        self.enabled = settings["trainer.enable_checkpointing"] is not False
-        self.balanced = settings["model.balance_classes"]
+        self.run, self.history, self.best, self.enabled, self.after_save = run, history, best, enabled, after_save
         self.has_saved = False
         self.is_paused = False  # by max_time, in mid-epoch
         self.stop, self.handlers = StopRequest(), ExitStack()
@@ -42,7 +41,7 @@ class Saver(Checkpoint):
         self.handlers.enter_context(handling(self.stop))
         self.saved_at = time.monotonic()
 
-    def on_train_batch_end(self, trainer: L.Trainer, *args: Any) -> None:
+    def on_train_batch_end(self, trainer: L.Trainer, *args: object) -> None:
         if internals.between_steps(trainer) and (trainer.world_size == 1 or hardware.may_wait(trainer)):
             is_due = time.monotonic() - self.saved_at >= SAVE_EVERY_SECONDS
             signal, due = hardware.largest_on_any_device(trainer, [self.stop.number, int(is_due)])
@@ -60,13 +59,13 @@ class Saver(Checkpoint):
             return
         if trainer.is_last_batch or limit_reached(trainer):
             self.validated_at = trainer.global_step
-        elif self.improves(self.journal.validation):  # in mid-epoch, by val_check_interval
-            self.best = {"step": trainer.global_step, "epoch": trainer.current_epoch + 1, **self.journal.validation}
+        elif self.improves(self.history.validation):  # in mid-epoch, by val_check_interval
+            self.best = {"step": trainer.global_step, "epoch": trainer.current_epoch + 1, **self.history.validation}
             self.save(trainer, ["best"], epoch_end=False)
 
     def on_train_epoch_end(self, trainer: L.Trainer, model: L.LightningModule) -> None:
-        row = self.journal.history[-1]
-        never_validated = self.best is None or "val_acc" not in self.best
+        row = self.history.rows[-1]
+        never_validated = not of_split("val", self.best or {})
         is_best = self.improves(row) if self.validated_at == trainer.global_step else never_validated
         if is_best:
             self.best = {"step": trainer.global_step, **row}
@@ -78,22 +77,22 @@ class Saver(Checkpoint):
         self.handlers.close()
         self.stop_if_asked(trainer)
 
-    def on_exception(self, *args: Any) -> None:
+    def on_exception(self, *args: object) -> None:
         self.handlers.close()
 
-    def on_save_checkpoint(self, trainer: L.Trainer, model: L.LightningModule, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(self, trainer: L.Trainer, model: L.LightningModule, checkpoint: Contents) -> None:
         checkpoint.setdefault("resume", {})["best"] = self.best
 
-    def improves(self, metrics: dict[str, float]) -> bool:
-        return merit(metrics, self.balanced) > merit(self.best or {}, self.balanced)
+    def improves(self, metrics: Metrics) -> bool:
+        return self.best is None or self.history.monitor.rank(metrics) > self.history.monitor.rank(self.best)
 
     def stop_if_asked(self, trainer: L.Trainer) -> None:
         if signal := hardware.largest_on_any_device(trainer, [self.stop.number])[0]:
             raise Stopped(signal)
 
     def save(self, trainer: L.Trainer, names: list[str], epoch_end: bool) -> None:
-        if self.journal.board and not trainer.validating:  # the checkpoint records how much has been logged
-            self.journal.board.log_metrics(internals.pending_logs(trainer, epoch_end), trainer.global_step - 1)
+        if self.history.tensorboard and not trainer.validating:  # the checkpoint records how much has been logged
+            self.history.tensorboard.log_metrics(internals.pending_logs(trainer, epoch_end), trainer.global_step - 1)
         for name in names if self.enabled else []:
             trainer.save_checkpoint(self.run.checkpoint(name), weights_only=False)
         self.has_saved = True

@@ -1,7 +1,6 @@
 """The state that an exact resume needs, and that Lightning leaves out of a checkpoint."""
 
 import os
-from typing import Any
 
 import lightning as L
 import torch
@@ -9,6 +8,7 @@ import torch.distributed as dist
 from lightning.pytorch.utilities import move_data_to_device
 from torchmetrics import Metric
 
+from ..storage.migrations import Contents
 from . import hardware
 from .ending import limit_reached
 
@@ -17,13 +17,13 @@ class ResumeState(L.Callback):
     """Each device's metrics, the verdict of early stopping, and the set-up that the run had."""
 
     def __init__(self, callback_names: list[str]) -> None:
-        self.callback_names = callback_names  # of the user's; config.yaml can't hold one that was given as an object
-        self.restored: dict[str, Any] = {}
+        self.callback_names = callback_names  # the user's, because config.yaml can't hold one that is an object
+        self.restored: Contents = {}
 
-    def set_up(self, trainer: L.Trainer) -> dict[str, Any]:
+    def describe(self, trainer: L.Trainer) -> Contents:
         return hardware.describe(trainer) | {"callbacks": self.callback_names}
 
-    def on_save_checkpoint(self, trainer: L.Trainer, model: L.LightningModule, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(self, trainer: L.Trainer, model: L.LightningModule, checkpoint: Contents) -> None:
         states = [move_data_to_device({name: m.metric_state for name, m in metrics(model).items()}, "cpu")]
         if trainer.world_size > 1:
             own, states = states[0], [None] * trainer.world_size
@@ -32,10 +32,10 @@ class ResumeState(L.Callback):
             metric_states=states,  # one for each device
             callback_metrics=dict(trainer.callback_metrics),
             stopped_early_of=trainer.max_epochs if limit_reached(trainer) == "callback" else None,
-            hardware=self.set_up(trainer),
+            hardware=self.describe(trainer),
         )
 
-    def on_load_checkpoint(self, trainer: L.Trainer, model: L.LightningModule, checkpoint: dict[str, Any]) -> None:
+    def on_load_checkpoint(self, trainer: L.Trainer, model: L.LightningModule, checkpoint: Contents) -> None:
         if trainer.state.fn != "fit":
             return
         self.restored = checkpoint["resume"]
@@ -43,7 +43,7 @@ class ResumeState(L.Callback):
         then = self.restored["hardware"]
         if then["devices"] == trainer.world_size and then["threads"] <= (os.cpu_count() or 1):
             torch.set_num_threads(then["threads"])  # it decides the order of sums
-        now = self.set_up(trainer)
+        now = self.describe(trainer)
         changes = [f"{key} was {then[key]}, is {now[key]}" for key in then if now[key] != then[key]]
         if changes:
             print(f"The set-up has changed ({'; '.join(changes)}), so this resume won't be bit-exact.")
@@ -58,7 +58,7 @@ def metrics(model: L.LightningModule) -> dict[str, Metric]:
     return {name: module for name, module in model.named_modules() if isinstance(module, Metric)}
 
 
-def restore_metrics(model: L.LightningModule, states: list[dict[str, Any]]) -> None:
+def restore_metrics(model: L.LightningModule, states: list[Contents]) -> None:
     """One state for each device; more or none if the number of devices has changed."""
     for name, metric in metrics(model).items():
         for number, state in enumerate(move_data_to_device([s[name] for s in states if name in s], model.device)):

@@ -1,24 +1,21 @@
 """summary.json: how a run stands, and what it ran on."""
 
-from typing import Any
-
 import lightning as L
 
 from ..logs import console
-from ..logs.journal import Journal
+from ..logs.history import History
+from ..logs.metrics import Metrics, Monitor, no_better_than_guessing, of_split
+from ..storage.run_folder import Results, Run, Settings
 from . import hardware
-from .directory import Run
 from .ending import LIMITS, ended_by
-from .ranking import no_better_than_guessing
 
 
 class Summary(L.Callback):
-    def __init__(
-        self, run: Run, journal: Journal, settings: dict[str, Any], facts: dict[str, Any], writes: bool
-    ) -> None:
-        self.run, self.journal, self.settings, self.writes = run, journal, settings, writes
-        self.facts = {"seed": settings["seed_everything"], **hardware.software(), **facts}
-        self.results: dict[str, Any] = {}
+    def __init__(self, run: Run, history: History, settings: Settings, data: Results, writes: bool) -> None:
+        self.run, self.history, self.settings, self.writes = run, history, settings, writes
+        monitor = {"monitor": history.monitor.name, "monitor_mode": history.monitor.mode}
+        self.facts = {**monitor, "seed": settings["seed_everything"], **hardware.software(), **data}
+        self.results: Results = {}
 
     def on_fit_start(self, trainer: L.Trainer, model: L.LightningModule) -> None:
         setup = hardware.describe(trainer)
@@ -28,8 +25,8 @@ class Summary(L.Callback):
     def on_fit_end(self, trainer: L.Trainer, model: L.LightningModule) -> None:
         self.facts["ended_by"] = ended_by(trainer)
 
-    def update(self, best: dict[str, Any] | None) -> None:
-        """With the metrics of the best checkpoint so far."""
+    def update(self, best: Metrics | None) -> None:
+        """Take the metrics of the best checkpoint so far."""
         self.results = {key: value for key, value in (best or {}).items() if key.startswith(("train_", "val_"))}
         if best:
             self.results["best_epoch"] = best["epoch"]
@@ -37,21 +34,21 @@ class Summary(L.Callback):
 
     def write(self, status: str) -> None:
         progress = {
-            "epochs": len(self.journal.history),
+            "epochs": len(self.history.rows),
             **{limit: self.settings[f"trainer.{limit}"] for limit in LIMITS},
-            "train_seconds": round(self.journal.train_seconds(), 3),
+            "train_seconds": round(self.history.train_seconds(), 3),
         }
         if self.writes:
             self.run.write_summary({"status": status} | self.results | progress | self.facts)
 
 
-def print_results(run: Run, balanced: bool) -> None:
+def print_results(run: Run) -> None:
     summary = run.summary()
-    if "val_acc" in summary:
-        console.say(f"{console.figures(summary, 'val')} (best epoch: {summary['best_epoch']})")
-    if "test_acc" in summary:
-        console.say(console.figures(summary, "test"))
-    if warning := no_better_than_guessing(summary, balanced):
+    if of_split("val", summary):
+        console.say(f"{console.results_line(summary, 'val')} (best epoch: {summary['best_epoch']})")
+    if of_split("test", summary):
+        console.say(console.results_line(summary, "test"))
+    if warning := no_better_than_guessing(summary, Monitor.of_run(run)):
         console.say(warning)
     if summary.get("ended_by") == "max_time":
         console.say("It ran out of time. To go on, resume it with a larger --trainer.max_time, or null.")

@@ -2,21 +2,22 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 import lightning as L
 import torch
 from lightning.pytorch.callbacks import Checkpoint, ModelCheckpoint, ProgressBar
 from lightning.pytorch.plugins.environments import ClusterEnvironment
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from ..checkpoint import SafeCheckpointIO
+from ..checks import Options
 from ..errors import InputError, require
 from ..logs import console
+from ..storage.checkpoint import SafeCheckpointIO
+from ..storage.run_folder import RUNS, Run
 from . import accelerators, hardware
-from .directory import RUNS, Run
 
 
-def build_trainer(arguments: dict[str, Any], absent: Collection[str] = ()) -> L.Trainer:
+def build_trainer(arguments: Options, absent: Collection[str] = ()) -> L.Trainer:
     """`absent` names the splits that the data lacks."""
     hardware.use_true_fp32()
     callbacks, logger = list(arguments["callbacks"]), arguments["logger"]
@@ -24,13 +25,13 @@ def build_trainer(arguments: dict[str, Any], absent: Collection[str] = ()) -> L.
         callbacks.append(console.Progress())
     for callback in callbacks:
         if isinstance(callback, ModelCheckpoint):
-            keep_off_our_files(callback)
+            protect_run_checkpoints(callback)
     accelerator, plugins = arguments["accelerator"], as_list(arguments["plugins"])
     if accelerator == "auto" and not accelerators.cuda_is_usable() and torch.cuda.device_count():
         accelerator = "cpu"
     if not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):
         plugins += accelerators.cluster_plugins(arguments["devices"], arguments["num_nodes"])
-    ours: dict[str, Any] = {
+    ours: Options = {
         "accelerator": accelerator,
         "precision": str(arguments["precision"] or hardware.best_precision(accelerator)),
         "callbacks": callbacks,
@@ -42,11 +43,11 @@ def build_trainer(arguments: dict[str, Any], absent: Collection[str] = ()) -> L.
     ours |= {f"limit_{split}_batches": 0 for split in absent}
     try:
         return L.Trainer(**(arguments | ours))
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, MisconfigurationException) as error:
         raise InputError(str(error)) from error
 
 
-def keep_off_our_files(callback: ModelCheckpoint) -> None:
+def protect_run_checkpoints(callback: ModelCheckpoint) -> None:
     in_our_folder = (
         callback.dirpath is None
         or Run.holding(Path(callback.dirpath, "any.ckpt"))
@@ -61,5 +62,5 @@ def keep_off_our_files(callback: ModelCheckpoint) -> None:
         callback.CHECKPOINT_NAME_LAST = "callback-last"
 
 
-def as_list(value: Any) -> list[Any]:
+def as_list(value: object) -> list:
     return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageStat, UnidentifiedImageError
 
-from ... import format1
 from ...errors import install_hint
 from ...spec import Decoding
+from ...storage import format1
 from . import depth, formats, limits
 from .formats import Unreadable
 from .repair import repaired
@@ -48,7 +48,7 @@ def resize(image: Image.Image, decoding: Decoding) -> np.ndarray:
 
 @contextmanager
 def decoded(source: Encoded, decoding: Decoding) -> Iterator[Decoded]:
-    """A context, because a large picture keeps its share of memory until the caller has shrunk it."""
+    """A context, because a large picture keeps its part of the memory until the caller has shrunk it."""
     with limits.our_limit(), ExitStack() as memory:
         data = b""
         try:
@@ -60,7 +60,7 @@ def decoded(source: Encoded, decoding: Decoding) -> Iterator[Decoded]:
             )
         except Unreadable:
             raise
-        except Exception as error:  # the decoders raise many kinds on damaged files
+        except Exception as error:  # the decoders raise many types on damaged files
             raise Unreadable(_reason(error, data)) from error
         yield picture
 

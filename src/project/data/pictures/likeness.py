@@ -12,18 +12,22 @@ from torch import Tensor
 from torchvision.transforms.functional import gaussian_blur
 
 SIDE, SKETCH = 32, 64
-LOOK = np.dtype([("size", "<i4", 2), ("codec", "<i4"), ("grey", "u1", (SIDE, SIDE)), ("colour", "u1", (2, 16, 16))])
-MOST_BRIGHTER = 1.5  # grey levels; any more is another exposure
+THUMBNAIL = np.dtype(
+    [("size", "<i4", 2), ("codec", "<i4"), ("grey", "u1", (SIDE, SIDE)), ("colour", "u1", (2, 16, 16))]
+)
+MAX_BRIGHTER = 1.5  # grey levels; any more is another exposure
 NEIGHBOURS = 8  # to examine for each picture; more copies than that are linked through each other
 
 
-def look_of(image: Image.Image, size: tuple[int, int], codec: int) -> bytes:
+def thumbnail_of(image: Image.Image, size: tuple[int, int], codec: int) -> bytes:
     grey, *colour = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR).convert("YCbCr").split()
-    return np.array((sorted(size), codec, np.asarray(grey), [np.asarray(c.reduce(2)) for c in colour]), LOOK).tobytes()
+    return np.array(
+        (sorted(size), codec, np.asarray(grey), [np.asarray(c.reduce(2)) for c in colour]), THUMBNAIL
+    ).tobytes()
 
 
 class Sketches(NamedTuple):
-    """A few numbers for each picture, which tell how far apart two looks are but can't be turned back into one."""
+    """A few numbers for each picture, which tell how far apart two thumbnails are but can't restore one."""
 
     projections: Tensor
     brightness: Tensor
@@ -32,9 +36,9 @@ class Sketches(NamedTuple):
     codec: Tensor
 
     @classmethod
-    def of(cls, looks: np.ndarray) -> "Sketches":
+    def of(cls, thumbnails: np.ndarray) -> "Sketches":
         parts = []
-        for part in np.array_split(looks, len(looks) // 4096 + 1):
+        for part in np.array_split(thumbnails, len(thumbnails) // 4096 + 1):
             size, codec, grey, colour = (
                 torch.tensor(part[name].copy()) for name in ("size", "codec", "grey", "colour")
             )
@@ -49,7 +53,7 @@ class Sketches(NamedTuple):
 
 @cache
 def _directions() -> Tensor:
-    """Random signs, scaled so that the distance of two projections is the root mean square of the looks' difference."""
+    """Random signs, scaled so that two projections' distance is the root mean square of the thumbnails' difference."""
     values = SIDE**2 + 2 * 4**2
     signs = 2 * np.random.RandomState(0).randint(2, size=(values, SKETCH)) - 1  # RandomState never changes
     return torch.tensor(signs / (values * SKETCH) ** 0.5, dtype=torch.float32)
@@ -65,7 +69,7 @@ def allowed_noise(one: Sketches, other: Sketches) -> Tensor:
 
 
 def are_tiny_and_resized(one: Sketches, other: Sketches) -> Tensor:
-    """Resizing such a picture blurs detail that its look still shows."""
+    """Resizing such a picture blurs detail that its thumbnail still shows."""
     return (torch.minimum(one.size[:, 0], other.size[:, 0]) < 2 * SIDE) & (one.size != other.size).any(dim=1)
 
 
@@ -73,7 +77,7 @@ def near(these: Sketches, those: Sketches, slack: float) -> tuple[Tensor, Tensor
     """The pairs (one of these, one of those) that differ by no more than `slack` times the allowed noise."""
     first, second, distance = map(torch.cat, zip(*_nearest(these, those), strict=True))
     one, other = these.select(first), those.select(second)
-    same_exposure = (one.brightness - other.brightness).abs() <= MOST_BRIGHTER
+    same_exposure = (one.brightness - other.brightness).abs() <= MAX_BRIGHTER
     blur = 0.15 * one.contrast * are_tiny_and_resized(one, other)
     close = same_exposure & (distance < slack * torch.maximum(allowed_noise(one, other), blur))
     return first[close], second[close]
@@ -84,7 +88,7 @@ def _nearest(these: Sketches, those: Sketches) -> Iterator[tuple[Tensor, Tensor,
     brightness, order = those.brightness.sort(stable=True)
     projections = those.projections[order].float()
     for part in these.brightness.argsort(stable=True).split(256):
-        ends = these.brightness[part[[0, -1]]] + 2 * torch.tensor([-MOST_BRIGHTER, MOST_BRIGHTER])
+        ends = these.brightness[part[[0, -1]]] + 2 * torch.tensor([-MAX_BRIGHTER, MAX_BRIGHTER])
         start, stop = torch.searchsorted(brightness, ends).tolist()
         distances = torch.cdist(these.projections[part].float(), projections[start:stop])
         nearest = distances.topk(min(NEIGHBOURS, stop - start), largest=False)
@@ -92,15 +96,15 @@ def _nearest(these: Sketches, those: Sketches) -> Iterator[tuple[Tensor, Tensor,
         yield first.flatten(), order[start + nearest.indices].flatten(), nearest.values.flatten()
 
 
-def copies(looks: np.ndarray) -> list[tuple[int, int]]:
-    """The pairs of looks that show one picture. A small defect or a moved object fails the test of every cell."""
-    sketches, pairs = Sketches.of(looks), list[tuple[int, int]]()
+def copies(thumbnails: np.ndarray) -> list[tuple[int, int]]:
+    """The pairs of thumbnails that show one picture. A small defect or a moved object fails the test of every cell."""
+    sketches, pairs = Sketches.of(thumbnails), list[tuple[int, int]]()
     candidates = torch.stack(near(sketches, sketches, slack=1.5))
     candidates = candidates[:, candidates[0] != candidates[1]]
     for first, second in candidates.split(4096, dim=1) if candidates.numel() else ():
         noise = allowed_noise(sketches.select(first), sketches.select(second))
         grey, colour = (
-            [torch.tensor(looks[name][i.numpy()]).float() for i in (first, second)] for name in ("grey", "colour")
+            [torch.tensor(thumbnails[name][i.numpy()]).float() for i in (first, second)] for name in ("grey", "colour")
         )
         tiny = are_tiny_and_resized(sketches.select(first), sketches.select(second))[:, None, None]
         grey = [torch.where(tiny, gaussian_blur(picture, [7, 7], [1.5, 1.5]), picture) for picture in grey]

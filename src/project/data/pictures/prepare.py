@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from .formats import Unreadable
 
 THREADS = min(os.cpu_count() or 1, 8)  # Pillow releases the GIL
 CHUNK = 64
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -24,11 +25,11 @@ class Prepared(NamedTuple):
     pixels: np.ndarray  # black if there is an error
     error: str | None = None
     digest: str = ""  # the picture's identity: of its pixels, whatever its name, its format or the training size
-    look: bytes = b""  # what its copies are known by
+    thumbnail: bytes = b""  # what its copies are known by
     levels: depth.Levels | None = None  # of a file of more than 8 bits
 
 
-def in_parallel(function: Callable[[Any], Result], inputs: Iterable[Any]) -> Iterator[Result]:
+def in_parallel(function: Callable[[Item], Result], inputs: Iterable[Item]) -> Iterator[Result]:
     """In order, holding only a few results at a time."""
     remaining = iter(inputs)
     with ThreadPoolExecutor(THREADS) as pool:
@@ -43,9 +44,9 @@ def prepare(source: Encoded, decoding: Decoding, identify: bool = False) -> Prep
             if not identify:
                 return prepared
             if decoding.format == 1 or is_as_small_as_it_gets(picture):
-                return prepared._replace(digest=identity(picture), look=look(picture))
+                return prepared._replace(digest=identity(picture), thumbnail=thumbnail(picture))
         with decoded(source, replace(decoding, size=LEAST_SIDE)) as picture:
-            return prepared._replace(digest=identity(picture), look=look(picture))
+            return prepared._replace(digest=identity(picture), thumbnail=thumbnail(picture))
     except Unreadable as error:
         return Prepared(np.zeros((decoding.size, decoding.size, 3), np.uint8), str(error))
 
@@ -64,12 +65,12 @@ def identity(picture: Decoded) -> str:
     return digest(picture.values.astype("<f8").tobytes())
 
 
-def look(picture: Decoded) -> bytes:
+def thumbnail(picture: Decoded) -> bytes:
     """Like the identity, it must not depend on the data set's pixel range."""
     image = picture.image
     if picture.values is not None and picture.levels:
         image = depth.to_8_bits(picture.values, depth.find_range([picture.levels], beside_8_bits=True)).convert("RGB")
-    return likeness.look_of(image, picture.size, picture.codec)
+    return likeness.thumbnail_of(image, picture.size, picture.codec)
 
 
 def digest(data: bytes | memoryview) -> str:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from ...errors import require
 from ...spec import Spec
+from ..options import SourceOptions
 from ..source import Source
 from . import cifar10, demo, folder, hub, listing, sheet, table
 
@@ -30,18 +30,18 @@ def locate(source: str) -> str:
     return str(path.resolve())
 
 
-def load(settings: Any, spec: Spec | None) -> Source:
-    """`settings` are ImageData's, and `spec` is a trained model's."""
-    if settings.source in SOURCES:
-        return SOURCES[settings.source](Path(settings.root))
-    return listing.load(list_files(settings, spec), settings, spec)
+def load(options: SourceOptions, spec: Spec | None) -> Source:
+    """A trained model's spec, if given, says how files are decoded."""
+    if options.source in SOURCES:
+        return SOURCES[options.source](Path(options.root))
+    return listing.load(list_files(options, spec), options, spec)
 
 
-def list_files(settings: Any, spec: Spec | None) -> listing.Listing:
-    source, known = settings.source, spec.classes if spec else ()
-    keeps_folders = settings.class_folder or (spec and spec.format == 1 and Path(source).is_dir())
+def list_files(options: SourceOptions, spec: Spec | None) -> listing.Listing:
+    source, known = options.source, spec.classes if spec else ()
+    keeps_folders = options.class_folder or (spec and spec.format == 1 and Path(source).is_dir())
     if source.startswith(hub.PREFIX) or (not keeps_folders and hub.is_local_copy(Path(source))):
-        return hub.read(settings, known)
+        return hub.read(options, known)
     if Path(source).is_dir():
-        return folder.read(Path(source), settings, spec)
-    return listing.choose(table.readings([Path(source)], settings), known, source)
+        return folder.read(Path(source), options, spec)
+    return listing.choose(table.readings([Path(source)], options), known, source)

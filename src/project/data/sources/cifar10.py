@@ -11,7 +11,7 @@ from torchvision.datasets import CIFAR10
 from torchvision.datasets.utils import check_integrity
 
 from ...errors import PROGRAM, InputError, require
-from ...files import replacing
+from ...storage.files import replacing
 from ..cache import writable
 from ..source import Source, Split
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
-from typing import Any
 
-from ... import format1
 from ...errors import PROGRAM, InputError, require, shell_line, some
 from ...spec import Spec
+from ...storage import format1
+from ..options import SourceOptions
 from ..pictures.formats import foreign_format, is_image
 from ..source import LAYOUT
 from . import names, table
@@ -18,19 +18,19 @@ from .sheet import SUFFIXES, NoFiles
 from .walk import Folder, walk
 
 
-def read(path: Path, settings: Any, spec: Spec | None) -> Listing:
+def read(path: Path, options: SourceOptions, spec: Spec | None) -> Listing:
     root, known = walk(path), spec.classes if spec else ()
     if spec and spec.format == 1 and (listing := as_in_format_1(root, known)):
         return listing
-    tables = [] if settings.class_folder else find_tables(root, known)
-    if table.is_asked_for(settings) and not settings.class_folder and (tables or not known):
+    tables = [] if options.class_folder else find_tables(root, known)
+    if table.is_asked_for(options) and not options.class_folder and (tables or not known):
         require(tables, f"{path} has no train.csv, labels.csv or such table. Give the table itself as --data.source.")
-        return choose(table.readings(tables, settings), known, path)
+        return choose(table.readings(tables, options), known, path)
     by_table = {}
     with suppress(NoFiles):  # some other text file
-        by_table = table.readings(tables, settings) if tables else {}
+        by_table = table.readings(tables, options) if tables else {}
     try:
-        by_folder = folder_readings(root, settings.class_folder, set(known))
+        by_folder = folder_readings(root, options.class_folder, set(known))
     except InputError:
         if not by_table:
             raise
@@ -134,6 +134,6 @@ def left_out(root: Folder, layout: Layout) -> list[str]:
 def as_in_format_1(root: Folder, known: Sequence[str]) -> Listing | None:
     """None if the old rules don't give the model's classes, as for new data."""
     files, listing = [file for file in root.all_pictures() if not foreign_format(file) or is_image(file)], Listing()
-    for file, (split, label) in zip(files, format1.place(files, root.path) or [], strict=False):
+    for file, (split, label) in zip(files, format1.splits_and_classes(files, root.path) or [], strict=False):
         listing.add(file, label, split)
     return listing if listing.labels and set(listing.labels) <= set(known) else None

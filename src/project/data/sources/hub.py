@@ -8,6 +8,7 @@ from typing import Any
 
 from ...errors import InputError, import_extra, require, shell_line, some
 from ..cache import writable
+from ..options import SourceOptions
 from . import names
 from .listing import Listing, choose, require_within_limits, tidy
 from .sheet import LABEL_NAMES, is_called
@@ -32,25 +33,25 @@ class Files:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, place: int) -> bytes | Path:
-        part, row = self.rows[place]
+    def __getitem__(self, index: int) -> bytes | Path:
+        part, row = self.rows[index]
         image = part.data.column(self.column)[row].as_py() or {}
         return Path(image["path"]) if image.get("path") and not image.get("bytes") else image.get("bytes") or b""
 
 
-def read(settings: Any, known: tuple[str, ...]) -> Listing:
-    datasets, source = import_extra("datasets", "hub"), settings.source
-    parts = download(datasets, source, writable(Path(settings.root)) / ".hub-cache")
+def read(options: SourceOptions, known: tuple[str, ...]) -> Listing:
+    datasets, source = import_extra("datasets", "hub"), options.source
+    parts = download(datasets, source, writable(Path(options.root)) / ".hub-cache")
     features = next(iter(parts.values())).features
-    pictures = [name for name, kind in features.items() if isinstance(kind, datasets.Image)]
-    pictures = asked_for("--data.path_column", settings.path_column, features) or pictures
+    pictures = [name for name, feature in features.items() if isinstance(feature, datasets.Image)]
+    pictures = asked_for("--data.path_column", options.path_column, features) or pictures
     require(
         len(pictures) == 1 and isinstance(features[pictures[0]], datasets.Image),
         f"{source} has the columns {some(list(features), 30)}. Choose its images with --data.path_column.",
     )
-    plain = [name for name, kind in features.items() if isinstance(kind, datasets.ClassLabel | datasets.Value)]
+    plain = [name for name, feature in features.items() if isinstance(feature, datasets.ClassLabel | datasets.Value)]
     usual = [name for name in plain if isinstance(features[name], datasets.ClassLabel) or is_called(name, LABEL_NAMES)]
-    columns = asked_for("--data.label_column", settings.label_column, features) or usual or plain
+    columns = asked_for("--data.label_column", options.label_column, features) or usual or plain
     require(
         columns and columns[0] in plain, f"{source} needs a column with one label for each image, which is the limit."
     )
@@ -60,14 +61,14 @@ def read(settings: Any, known: tuple[str, ...]) -> Listing:
 
 
 def download(datasets: Any, source: str, cache: Path) -> Any:
-    name, options = source.removeprefix(PREFIX), {}
+    name, arguments = source.removeprefix(PREFIX), {}
     if source.startswith(PREFIX):
         require(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name), f"{source} is not of the form {PREFIX}OWNER/NAME.")
     elif Path(source).is_file():
-        name, options = "parquet", {"data_files": glob.escape(source)}
+        name, arguments = "parquet", {"data_files": glob.escape(source)}
     try:
-        return datasets.load_dataset(name, cache_dir=str(cache), **options)
-    except Exception as error:  # the hub's client raises many kinds, with no common base
+        return datasets.load_dataset(name, cache_dir=str(cache), **arguments)
+    except Exception as error:  # the hub's client raises many types, with no common base
         raise InputError(f"Could not load {source}: {error}") from error
 
 

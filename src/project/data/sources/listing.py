@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from PIL import Image
 from ...errors import InputError, lines, require, some
 from ...spec import Decoding, Spec
 from .. import cache
+from ..options import SourceOptions
 from ..pictures import depth, formats, limits
 from ..source import Source, Split
 
@@ -64,65 +65,82 @@ def require_within_limits(images: int, classes: int = 0) -> None:
     require(classes <= MAX_CLASSES, f"There are {classes:,} classes, and the limit is {MAX_CLASSES:,}.")
 
 
-def load(listing: Listing, settings: Any, spec: Spec | None, allow_flat: bool = False) -> Source:
-    """`settings` are ImageData's. A checkpoint's spec, if given, says how to decode."""
+def load(listing: Listing, options: SourceOptions, spec: Spec | None, allow_flat: bool = False) -> Source:
+    """Decode the files, by a checkpoint's spec if there is one."""
     require_within_limits(len(listing.labels), len(listing.classes))
-    require(
-        settings.skip_unreadable or not listing.problems, f"In {settings.source}:{lines(listing.problems)}\n{SKIP_HINT}"
+    may_skip = options.skip_unreadable
+    require(may_skip or not listing.problems, f"In {options.source}:{lines(listing.problems)}\n{SKIP_HINT}")
+    require(listing.labels, f"There are no labelled images in {options.source}.")
+    image_size, decoding = (spec.image_size, spec.decoding) if spec else choose_decoding(listing, options)
+    files = decode_files(listing, decoding, Path(options.root), finds_range=not spec and not decoding.pixel_range)
+
+    errors = {index: outcome.error for index, outcome in enumerate(files.outcomes) if outcome.error}
+    if decoding.format > 1 and not allow_flat:
+        errors |= flat_pictures(files)
+    unreadable = [f"{listing.items[index]}: {error}" for index, error in sorted(errors.items())]
+    require(may_skip or not errors, f"{len(errors)} of the files can't be read:{lines(unreadable)}\n{SKIP_HINT}")
+    readable = [index for index in range(len(listing.labels)) if index not in errors]
+    require(readable, f"None of the images in {options.source} can be read.")
+
+    classes = tuple(sorted({listing.labels[index] for index in readable}))
+    skipped = [*listing.problems, *unreadable]
+    notes = [*listing.notes, *lookalike_names(classes), *([f"Left out:{lines(skipped)}"] if skipped else [])]
+    if files.decoding.pixel_range and any(outcome.levels for outcome in files.outcomes):
+        black, white = files.decoding.pixel_range
+        notes.append(f"In files of more than 8 bits, {black:g} is black and {white:g} is white (--data.pixel_range).")
+    splits = build_splits(listing, files, readable, classes)
+    return Source(
+        classes, splits, notes=notes, skipped=skipped, image_size=image_size, decoding=files.decoding, may_repeat=True
     )
-    require(listing.labels, f"There are no labelled images in {settings.source}.")
-    image_size, decoding = (spec.image_size, spec.decoding) if spec else choose_decoding(listing, settings)
-    with cache.opened(Path(settings.root), decoding) as store:
-        contents = store.contents(listing.files)
-        finds_range = not spec and not decoding.pixel_range
+
+
+class DecodedFiles(NamedTuple):
+    decoding: Decoding  # with the pixel range that was found
+    contents: list[str]  # a digest of each file's bytes
+    outcomes: list[cache.Outcome]  # each file's row in the two arrays, or its error
+    images: torch.Tensor
+    thumbnails: np.ndarray
+
+
+def decode_files(listing: Listing, decoding: Decoding, root: Path, finds_range: bool) -> DecodedFiles:
+    with cache.opened(root, decoding) as store:
+        contents = store.content_digests(listing.files)
         outcomes = store.get(listing.files, contents, decoding.pixel_range, measuring=finds_range)
         if finds_range and any(outcome.levels for outcome in outcomes):
             decoding = replace(decoding, pixel_range=training_range(outcomes, listing.splits))
             outcomes = store.get(listing.files, contents, decoding.pixel_range)
-        errors = {place: outcome.error for place, outcome in enumerate(outcomes) if outcome.error}
-        images, looks = (store.images(), store.mapped("looks")) if store.rows else (torch.empty(0), None)
-    if looks is not None and decoding.format > 1 and not allow_flat:
-        errors |= flattened(outcomes, contents, images, looks)
-    unreadable = [f"{listing.items[place]}: {error}" for place, error in sorted(errors.items())]
-    require(
-        settings.skip_unreadable or not errors,
-        f"{len(errors)} of the files can't be read:{lines(unreadable)}\n{SKIP_HINT}",
-    )
-    # In order of content, so that file names can't change a run.
-    kept = [place for place in range(len(outcomes)) if place not in errors]
-    kept.sort(key=lambda place: (outcomes[place].digest, listing.labels[place]))
-    require(kept, f"None of the images in {settings.source} can be read.")
-    classes = tuple(sorted({listing.labels[place] for place in kept}))
-    label_of, splits = {name: label for label, name in enumerate(classes)}, {}
-    for name in sorted({listing.splits[place] for place in kept}):
-        places = [place for place in kept if listing.splits[place] == name]
-        rows, labels = torch.tensor([(outcomes[p].row, label_of[listing.labels[p]]) for p in places]).T
-        items, digests = np.array([(listing.items[p], outcomes[p].digest) for p in places], dtype=object).T
-        splits[name] = Split(images, rows, labels, items, digests, looks)
-    skipped = [*listing.problems, *unreadable]
-    notes = [*listing.notes, *lookalike_names(classes), *([f"Left out:{lines(skipped)}"] if skipped else [])]
-    if decoding.pixel_range and any(outcome.levels for outcome in outcomes):
-        black, white = decoding.pixel_range
-        notes.append(f"In files of more than 8 bits, {black:g} is black and {white:g} is white (--data.pixel_range).")
-    return Source(
-        classes, splits, notes=notes, skipped=skipped, image_size=image_size, decoding=decoding, may_repeat=True
-    )
+        if not store.rows:  # an empty file can't be mapped
+            return DecodedFiles(decoding, contents, outcomes, torch.empty(0), np.empty(0))
+        return DecodedFiles(decoding, contents, outcomes, store.images(), store.mapped(cache.THUMBNAILS))
 
 
-def choose_decoding(listing: Listing, settings: Any) -> tuple[int, Decoding]:
+def build_splits(listing: Listing, files: DecodedFiles, kept: list[int], classes: Sequence[str]) -> dict[str, Split]:
+    """The images are in the order of their contents, so that file names can't change a run."""
+    outcomes, label_of, splits = files.outcomes, {name: label for label, name in enumerate(classes)}, {}
+    kept = sorted(kept, key=lambda index: (outcomes[index].digest, listing.labels[index]))
+    for name in sorted({listing.splits[index] for index in kept}):
+        indices = [index for index in kept if listing.splits[index] == name]
+        rows, labels = torch.tensor([(outcomes[i].row, label_of[listing.labels[i]]) for i in indices]).T
+        items, digests = np.array([(listing.items[i], outcomes[i].digest) for i in indices], dtype=object).T
+        splits[name] = Split(files.images, rows, labels, items, digests, files.thumbnails)
+    return splits
+
+
+def choose_decoding(listing: Listing, options: SourceOptions) -> tuple[int, Decoding]:
     """(the image size, how to decode for it). Small images are not enlarged unless that is asked for."""
-    largest = largest_side(listing, enough=max(settings.image_size or 0, USUAL_SIZE))
-    size = settings.image_size or min(max(largest, LEAST_SIZE), USUAL_SIZE)
+    largest = largest_side(listing, enough=max(options.image_size or 0, USUAL_SIZE))
+    size = options.image_size or min(max(largest, LEAST_SIZE), USUAL_SIZE)
     # Under the crop rule, photos are stored a little larger (256 for 224), which leaves room for random crops.
-    stored = round(size * 8 / 7) if settings.resize == "crop" and largest > size else size
-    return size, Decoding(stored, settings.resize, settings.pixel_range and tuple(map(float, settings.pixel_range)))
+    stored = round(size * 8 / 7) if options.resize == "crop" and largest > size else size
+    pixel_range = tuple(map(float, options.pixel_range)) if options.pixel_range else None
+    return size, Decoding(stored, options.resize, pixel_range)
 
 
 def largest_side(listing: Listing, enough: int) -> int:
-    """By the headers of up to 2,000 files, and of only one if it is a photo."""
+    """The longest side in the headers of up to 2,000 files, and of only one if it is a photo."""
     largest = 0
-    for place in range(0, len(listing.labels), len(listing.labels) // 2000 + 1):
-        file = listing.files[place]
+    for index in range(0, len(listing.labels), len(listing.labels) // 2000 + 1):
+        file = listing.files[index]
         opening = io.BytesIO(file) if isinstance(file, bytes) else file
         with suppress(Exception), limits.our_limit(), Image.open(opening, formats=formats.FORMATS) as image:
             largest = max(largest, *image.size)  # decoding will name the files that fail here
@@ -132,7 +150,7 @@ def largest_side(listing: Listing, enough: int) -> int:
 
 
 def training_range(outcomes: list[cache.Outcome], splits: list[str]) -> tuple[float, float]:
-    """From the training images, or from the others if only they have more than 8 bits."""
+    """The pixel range of the training images, or of the others if only they have more than 8 bits."""
     training = [
         outcome for outcome, split in zip(outcomes, splits, strict=True) if split == "train" and not outcome.error
     ]
@@ -141,28 +159,27 @@ def training_range(outcomes: list[cache.Outcome], splits: list[str]) -> tuple[fl
     return depth.find_range(deep, beside_8_bits=any(not outcome.levels for outcome in training))
 
 
-def flattened(
-    outcomes: list[cache.Outcome], contents: list[str], images: torch.Tensor, looks: np.ndarray
-) -> dict[int, str]:
+def flat_pictures(files: DecodedFiles) -> dict[int, str]:
     """Errors for many different files that came out as one flat picture: what was in them has been lost."""
+    _, contents, outcomes, images, thumbnails = files
     by_colour = defaultdict(list)
-    for place, outcome in enumerate(outcomes):
-        if not outcome.error and (outcome.levels or np.ptp(looks["grey"][outcome.row]) == 0):
+    for index, outcome in enumerate(outcomes):
+        if not outcome.error and (outcome.levels or np.ptp(thumbnails["grey"][outcome.row]) == 0):
             middle = images[outcome.row, images.shape[1] // 2, images.shape[2] // 2]
             if not outcome.levels or (images[outcome.row] == middle).all():
-                by_colour[tuple(middle.tolist())].append(place)
+                by_colour[tuple(middle.tolist())].append(index)
     errors: dict[int, str] = {}
-    for colour, places in by_colour.items():
-        if (files := len({contents[place] for place in places})) >= max(5, len(outcomes) / 20):
-            hint = "; check --data.pixel_range" if outcomes[places[0]].levels else ""
+    for colour, indices in by_colour.items():
+        if (count := len({contents[index] for index in indices})) >= max(5, len(outcomes) / 20):
+            hint = "; check --data.pixel_range" if outcomes[indices[0]].levels else ""
             errors |= dict.fromkeys(
-                places, f"one of {files} different files that decode to one flat picture, {colour}{hint}"
+                indices, f"one of {count} different files that decode to one flat picture, {colour}{hint}"
             )
     return errors
 
 
 def lookalike_names(classes: Sequence[str]) -> list[str]:
-    """They may be meant, as capital and small letters are, so they stay apart."""
+    """A note on classes whose names nearly agree. They stay apart, because the difference may be meant."""
     by_spelling = defaultdict(list)
     for name in classes:
         plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".0")
@@ -173,5 +190,5 @@ def lookalike_names(classes: Sequence[str]) -> list[str]:
 
 def count_by_format(files: Sequence[Path]) -> str:
     counts = Counter(map(formats.foreign_format, files))
-    kinds = ", ".join(f"{count:,} {name}" for name, count in counts.items())
-    return f"Left out pictures in formats that can't be read ({kinds}): {some(files)}"
+    formats_found = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+    return f"Left out pictures in formats that can't be read ({formats_found}): {some(files)}"

@@ -158,7 +158,7 @@ def split(text: str, separator: str, path: Path) -> Iterator[Row]:
 
 def with_spaces_in_names(cells: list[str]) -> list[str]:
     """In a list such as `my cat.jpg 3`, the name runs up to its extension."""
-    end = next((place for place, part in enumerate(cells) if has_suffix(part)), 0)
+    end = next((index for index, part in enumerate(cells) if has_suffix(part)), 0)
     starts_with_label = end == len(cells) - 1
     return cells if starts_with_label else [" ".join(cells[: end + 1]), *cells[end + 1 :]]
 
@@ -176,7 +176,7 @@ def count_files(rows: list[Row], find: Callable[[str], list[Path]]) -> list[int]
 
 def cut_header(rows: list[Row], column: int, finder: Finder) -> tuple[list[str] | None, list[Row]]:
     """(the header, the rows below it). Lines above the header are titles."""
-    start = next(place for place, (_, cells) in enumerate(rows) if finder.search(cell(cells, column)))
+    start = next(index for index, (_, cells) in enumerate(rows) if finder.search(cell(cells, column)))
     width, below = len(rows[start][1]), {part for _, cells in rows[start:] for part in cells if part}
     while start:  # the first rows may be data whose files are missing
         cells = rows[start - 1][1]

@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 from ...errors import require, shell_line, some
+from ..options import SourceOptions
 from ..pictures.formats import foreign_format
 from . import names, sheet
 from .listing import Listing, count_by_format, require_within_limits
@@ -16,29 +16,29 @@ ONE_LABEL = "one label for each image is the limit"
 MOST_READINGS = 12
 
 
-def is_asked_for(settings: Any) -> bool:
-    return any(settings[name] is not None for name in ("path_column", "label_column", "images"))
+def is_asked_for(options: SourceOptions) -> bool:
+    return any(value is not None for value in (options.path_column, options.label_column, options.images))
 
 
-def readings(paths: list[Path], settings: Any) -> dict[str, Listing]:
+def readings(paths: list[Path], options: SourceOptions) -> dict[str, Listing]:
     """One reading for each column that may hold the labels, by the option that selects it."""
-    images = Path(settings.images) if settings.images else None
+    images = Path(options.images) if options.images else None
     require(not images or images.is_dir(), f"--data.images {images} is not a folder.")
     paths = sorted(paths, key=lambda path: (names.plain_split(path.stem) != "train", path))
-    sheets = [sheet.read(path, images, settings.path_column) for path in paths[:1]]
+    sheets = [sheet.read(path, images, options.path_column) for path in paths[:1]]
     notes = []
     for path in paths[1:]:
         try:
-            sheets.append(sheet.read(path, images, settings.path_column))
+            sheets.append(sheet.read(path, images, options.path_column))
         except sheet.NoFiles as error:  # a competition's test images may be kept secret
             require(names.plain_split(path.stem) == "test", str(error))
             notes.append(f"Left out {path}, whose files are not here.")
     first, result = sheets[0], {}
-    columns = label_columns(first, settings.label_column)
+    columns = label_columns(first, options.label_column)
     for column in columns[:MOST_READINGS]:
         listing = Listing(notes=list(notes))
         for one in sheets:
-            split = names.plain_split(one.path.stem) if Path(settings.source).is_dir() else None
+            split = names.plain_split(one.path.stem) if Path(options.source).is_dir() else None
             add_rows(listing, one, same_column(first, column, one), split or "train")
         listing.splits = names.settle_eval(listing.splits)
         result[shell_line("--data.label_column", first.titles()[column])] = listing
@@ -74,7 +74,7 @@ def split_column(table: Sheet) -> int | None:
 
 
 def same_column(first: Sheet, column: int, other: Sheet) -> int | None:
-    """Another table's column of labels: by its name, or its place, or as the only one that there is."""
+    """Another table's column of labels: by its name, or its position, or as the only one that there is."""
     title = first.titles()[column].casefold()
     titles = [name.casefold() for name in other.titles()]
     if first.header and other.header:

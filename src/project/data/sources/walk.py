@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...errors import InputError
-from ...runs.directory import RUNS, is_output
+from ...storage.run_folder import RUNS, is_output
 from ..pictures import formats, limits
 from .listing import tidy
 

@@ -3,26 +3,25 @@
 import argparse
 import shutil
 from pathlib import Path
-from typing import Any
 
-from jsonargparse import ArgumentParser
-
+from ...config.help import Parser
 from ...data.datamodule import ImageData
+from ...data.options import SourceOptions
 from ...errors import PROGRAM, InputError, require, shell_line
-from ...files import write_csv
 from ...runs import process
+from ...storage.files import write_csv
 from .. import pages
 from .examination import Examination
 
 ONLY_FOR_TRAINING = {"seed", "batch_size", "val_fraction", "shift", "min_batches", "mean", "std", "augment", "exclude"}
 FILES = ("index.html", "labels.csv", "duplicates.csv", "suspects.csv")
-MOST_SHOWN = 100  # of each kind, on the page
+MAX_SHOWN = 100  # in each list on the page
 SIGNATURE = '<meta name="generator" content="audit">'
 
 
 def audit(args: list[str]) -> None:
     """Find doubtful labels, copies, and blank or odd images. It needs no run, and changes none of your files."""
-    parser = ArgumentParser(prog=f"{PROGRAM} audit", description=audit.__doc__, allow_abbrev=False, exit_on_error=False)
+    parser = Parser(prog=f"{PROGRAM} audit", description=str(audit.__doc__), allow_abbrev=False, exit_on_error=False)
     parser.add_argument("--output", type=str, default="audit", help="The folder to write.")
     parser.add_class_arguments(ImageData, "data", skip=set(ONLY_FOR_TRAINING), instantiate=False)
     try:
@@ -31,12 +30,12 @@ def audit(args: list[str]) -> None:
         raise InputError(str(error)) from error
     data, folder = ImageData(**options.data.as_dict()), Path(options.output).expanduser()
     require_ours(folder, Path(data.hparams.source))
-    with process.borrowed():
-        found = Examination(data)
+    with process.guarded():
+        found = Examination(SourceOptions.among(data.hparams))
     for note in found.notes:
         print(note)
     suspects = dict(found.suspects())
-    groups = sorted(found.groups, key=lambda group: (-len(found.marks(group)), found.items[group[0]]))
+    groups = sorted(found.groups, key=lambda group: (-len(found.problems(group)), found.items[group[0]]))
     pages.write(Path(__file__).with_name("page.html"), folder / "index.html", page(found, suspects, groups, data))
     write_tables(folder, found, suspects, groups)
     print(f"{len(found.items):,} images: {len(suspects):,} suspects in training, {len(groups):,} groups of copies.")
@@ -54,7 +53,7 @@ def require_ours(folder: Path, source: Path) -> None:
 
 def write_tables(folder: Path, found: Examination, suspects: dict[int, str], groups: list[list[int]]) -> None:
     write_csv(folder / "labels.csv", ["item", "split", "label", "suggested", "doubt"], map(found.row, found.by_doubt))
-    copies = [found.row(place) | {"group": number} for number, group in enumerate(groups, start=1) for place in group]
+    copies = [found.row(index) | {"group": number} for number, group in enumerate(groups, start=1) for index in group]
     write_csv(folder / "duplicates.csv", ["group", "item", "split", "label"], copies)
     path, new = folder / "suspects.csv", folder / ".suspects.csv"
     write_csv(new, ["item", "label", "reason"], [found.row(p) | {"reason": reason} for p, reason in suspects.items()])
@@ -64,20 +63,21 @@ def write_tables(folder: Path, found: Examination, suspects: dict[int, str], gro
     new.replace(path)
 
 
-def page(found: Examination, suspects: dict[int, str], groups: list[list[int]], data: ImageData) -> dict[str, Any]:
-    doubted = [place for place in found.by_doubt if found.doubt[place] > 0.5]
+def page(found: Examination, suspects: dict[int, str], groups: list[list[int]], data: ImageData) -> dict[str, object]:
+    doubted = [index for index in found.by_doubt if found.doubt[index] > 0.5]
     label_of = {name: label for label, name in enumerate(found.spec.classes)}
-    names = {found.row(place)[key] for place in doubted[:MOST_SHOWN] for key in ("label", "suggested")}
+    names = {str(found.row(index)[key]) for index in doubted[:MAX_SHOWN] for key in ("label", "suggested")}
     typical = {name: found.typical(label_of[name]) for name in names}
     lists = {"doubted": doubted, "blank": found.blank, "outliers": found.outliers()}
-    shown = {place for places in lists.values() for place in places[:MOST_SHOWN]}
-    shown.update(*typical.values(), *(group[:8] for group in groups[:MOST_SHOWN]))
-    return lists | {
+    shown = {index for indices in lists.values() for index in indices[:MAX_SHOWN]}
+    shown.update(*typical.values(), *(group[:8] for group in groups[:MAX_SHOWN]))
+    return {
+        **lists,
         "source": data.hparams.source,
         "found": found,
         "suspects": suspects,
         "groups": groups,
         "typical": typical,
-        "most": MOST_SHOWN,
-        "pictures": {place: pages.thumbnail(found.pixels(place)) for place in sorted(shown)},
+        "most": MAX_SHOWN,
+        "pictures": {index: pages.thumbnail(found.pixels(index)) for index in sorted(shown)},
     }

@@ -13,15 +13,19 @@ from tqdm import tqdm
 
 from ...data.batches import EvalBatches
 from ...data.datamodule import ImageData
+from ...data.options import SourceOptions
 from ...data.source import Source, Split
-from ...metrics import Temperature
+from ...data.splitting import split_source
+from ...model.calibration import Temperature
 from ...module import Classifier
 from ...nets import kernels
+from ...nets.head import recording
+from ...nets.timm_net import TimmModel
 from ...runs import accelerators, hardware
 from ...spec import Spec
 
 PHOTO_NET, PHOTO_SIZE = "timm/vit_small_patch14_reg4_dinov2.lvd142m", 140
-SHORT_RUN = {"epochs": 3, "steps": 250}  # an epoch's steps. So few epochs learn the classes, and not yet the mistakes.
+SHORT_RUN = {"epochs": 3, "steps": 250}  # per epoch. So short a run learns the classes, and not yet the mistakes.
 RIDGE_PENALTIES = (0.01, 0.03, 0.1, 0.3, 1, 3, 10)  # for features of unit length
 
 
@@ -50,14 +54,15 @@ def judge(features: Tensor, logits: Tensor, labels: Tensor) -> Verdicts:
 
 def pretrained_features(images: Split, spec: Spec) -> Tensor:
     """The class token beside the mean of the patch tokens, each of unit length."""
-    model: Any = Classifier(spec, net=PHOTO_NET).eval().to(accelerators.best_device())
+    model = Classifier(spec, net=PHOTO_NET).eval().to(accelerators.best_device())
+    net: TimmModel = model.net
     bf16 = hardware.best_precision("auto") == "bf16-mixed"
     kernels.suit_training(model.net, model.device, spec.image_size)
-    features, done = torch.empty(len(images), 2 * model.net.num_features), 0
+    features, done = torch.empty(len(images), 2 * net.num_features), 0
     with torch.inference_mode(), torch.autocast(model.device.type, torch.bfloat16, enabled=bf16):
-        for pixels, _ in tqdm(EvalBatches(images, 32, spec.crop, model.device), disable=None, leave=False):
-            tokens = model.net.forward_features(model.adapter(spec.normalise(pixels))).float()
-            parts = [F.normalize(part) for part in (tokens[:, 0], tokens[:, model.net.num_prefix_tokens :].mean(dim=1))]
+        for pixels, _ in tqdm(EvalBatches(images, 32, spec.eval_input, model.device), disable=None, leave=False):
+            tokens = net.forward_features(model.adapter(pixels)).float()
+            parts = [F.normalize(part) for part in (tokens[:, 0], tokens[:, net.num_prefix_tokens :].mean(dim=1))]
             features[done : done + len(pixels)] = torch.cat(parts, dim=1) / 2**0.5
             done += len(pixels)
     return features
@@ -66,7 +71,7 @@ def pretrained_features(images: Split, spec: Spec) -> Tensor:
 def left_out_logits(features: Tensor, labels: Tensor, teacher: Tensor, classes: int) -> Tensor:
     """Ridge regression, in which each image is scored as if it had been left out. That has a closed form.
 
-    `teacher` has, for each image, the place of the copy of it that the fit includes, or -1 if there is none.
+    `teacher` has, for each image, the index of the copy of it that the fit includes, or -1 if there is none.
     """
     fitted = teacher.unique()
     fitted = fitted[fitted >= 0]
@@ -88,20 +93,20 @@ def left_out_logits(features: Tensor, labels: Tensor, teacher: Tensor, classes: 
 
 def short_run(source: Source, train: Split, images: Split, spec: Spec, root: str) -> tuple[Tensor, Tensor]:
     """(features, logits) of `images`, from a small net that has briefly trained on `train`."""
-    data = ImageData("demo", root, batch_size=max(len(train) // SHORT_RUN["steps"], 8), val_fraction=0, min_batches=0)
+    data = ImageData(batch_size=max(len(train) // SHORT_RUN["steps"], 8), min_batches=0)
     precision: Any = hardware.best_precision("auto")
     quiet: Any = dict.fromkeys(["logger", "enable_checkpointing", "enable_model_summary", "enable_progress_bar"], False)
     with contextlib.redirect_stdout(io.StringIO()):
-        data.serve(replace(source, classes=spec.classes, splits={"train": train}, keep_splits=True), spec, None)
+        only_train = replace(source, classes=spec.classes, splits={"train": train}, keep_splits=True)
+        data.serve(split_source(only_train, spec, SourceOptions(root=root, val_fraction=0), trained=None))
         L.seed_everything(0)
         model = Classifier(spec, net="fast-small", low_res_epochs=1)
         trainer = L.Trainer(max_epochs=SHORT_RUN["epochs"], devices=1, precision=precision, **quiet)
-        trainer.callbacks.append(hardware.Tuning())  # type: ignore[attr-defined]
+        trainer.callbacks.append(hardware.CpuTuning())  # type: ignore[attr-defined]
         trainer.fit(model, data)
     model.eval().to(trainer.strategy.root_device)
-    features, logits = [], []
-    with torch.inference_mode(), torch.autocast(model.device.type, torch.bfloat16, enabled=precision == "bf16-mixed"):
-        for batch, _ in EvalBatches(images, spec.eval_batch_size, data.plain, model.device):
-            logits.append(model(batch).float().cpu())
-            features.append(F.normalize(model.familiarity.latest.float()).cpu())
-    return torch.cat(features), torch.cat(logits)
+    batches = EvalBatches(images, spec.eval_batch_size, spec.eval_input, model.device)
+    autocast = torch.autocast(model.device.type, torch.bfloat16, enabled=precision == "bf16-mixed")
+    with recording(model.find_head().layers[0]) as features, torch.inference_mode(), autocast:
+        logits = torch.cat([model(batch).float().cpu() for batch, _ in batches])
+    return F.normalize(torch.cat(features).float()).cpu(), logits

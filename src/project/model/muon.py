@@ -1,8 +1,8 @@
 """Keller Jordan's Muon for the parameter groups marked `matrices`, with AdamW or with SGD for the rest.
 
-torch.optim.Muon rejects convolutions. Here each matrix also keeps its norm, and steps in proportion to it, so one rate
-suits every layer and the matrices need no weight decay. Each `_foreach` call does a whole group at once, because a GPU
-pays for every operation it is sent.
+torch.optim.Muon rejects convolutions. Here each matrix also keeps its norm, and steps in proportion to it, so one
+learning rate suits every layer and the matrices need no weight decay. Each `_foreach` call does a whole group at once,
+because a GPU pays for every operation it is sent.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,7 +15,7 @@ Group = dict[str, Any]
 
 
 class Muon(torch.optim.AdamW):
-    ADAM_SHARE = 0.3  # of the main rate
+    ADAM_LR_FACTOR = 0.3  # AdamW's learning rate, as a fraction of Muon's
 
     def __init__(self, groups: list[Group], momentum: float, weight_decay: float, bf16: bool) -> None:
         super().__init__(groups, betas=(0.85, 0.99), weight_decay=weight_decay)
@@ -29,17 +29,19 @@ class Muon(torch.optim.AdamW):
 
 
 class MuonSGD(torch.optim.Optimizer):
-    """SGD for the biases and the head, which beat AdamW on CIFAR-10 with large batches. The head is the last group.
+    """SGD for the biases and the head, which beat AdamW on CIFAR-10 with large batches.
 
-    Plain SGD would need rates that suit each net and batch size, so a group's step is scaled to a fixed size instead.
+    Plain SGD would need learning rates for each net and batch size, so a group's step is scaled to a fixed size.
     """
 
-    # Each is a multiple of the rate: a step's root mean square, and the share by which it shrinks the values.
+    # In multiples of the learning rate: a step's root mean square, and the fraction by which it shrinks the values.
     BIAS_STEP, HEAD_STEP, DECAY = 0.23, 0.015, 0.1
 
     def __init__(self, groups: list[Group], momentum: float, weight_decay: float, bf16: bool) -> None:
         super().__init__(groups, {"size": self.BIAS_STEP, "weight_decay": weight_decay})
-        self.param_groups[-1]["size"] = self.HEAD_STEP
+        for group in self.param_groups:
+            if group.get("head"):
+                group["size"] = self.HEAD_STEP
         self.momentum, self.bf16 = momentum, bf16
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:

@@ -18,33 +18,35 @@ from .pictures.likeness import Sketches
 from .pictures.prepare import digest
 from .source import Split
 
-Record = dict[str, Any]
+TrainedImages = dict[str, Any]  # as described above
 NO_RECORD = (
     "This checkpoint has no record of the pictures that it trained on. "
     "If any of them are among those that are scored here, the figures are too high."
 )
 
 
-def extended(record: Record | None, train: Split, splits: dict[str, Split], classes: Sequence[str]) -> Record:
+def extended(
+    record: TrainedImages | None, train: Split, splits: dict[str, Split], classes: Sequence[str]
+) -> TrainedImages:
     """The record after training on `train`, which is one of a run's `splits`."""
     record = dict(record or {"trained": _numbers([])})
     new = train.select(~torch.isin(_numbers(train.digests), record["trained"]))
     record["trained"] = torch.cat([record["trained"], _numbers(new.digests)])
     scored = [_with_labels(split, classes) for name, split in splits.items() if name != "train"]
     record["cleared"] = torch.cat([_numbers([]), *scored])
-    if new.looks is not None and len(new):
+    if new.thumbnails is not None and len(new):
         fields = _sketches(new)._asdict() | {"classes": _class_numbers(new, classes)}
         before = record.get("sketches", {name: value[:0] for name, value in fields.items()})
         record["sketches"] = {name: torch.cat([before[name], value]) for name, value in fields.items()}
     return record
 
 
-def was_trained_on(record: Record | None, split: Split, classes: Sequence[str]) -> Tensor:
+def was_trained_on(record: TrainedImages | None, split: Split, classes: Sequence[str]) -> Tensor:
     """For each image, whether the record has it, or a copy of it with the same label."""
     if not record or not len(split):
         return torch.zeros(len(split), dtype=torch.bool)
     found = torch.isin(_numbers(split.digests), record["trained"])
-    if split.looks is not None and "sketches" in record:
+    if split.thumbnails is not None and "sketches" in record:
         fields = dict(record["sketches"])
         their_classes = fields.pop("classes")
         ours, theirs = likeness.near(_sketches(split), Sketches(**fields), slack=1)
@@ -52,13 +54,13 @@ def was_trained_on(record: Record | None, split: Split, classes: Sequence[str]) 
     return found & ~torch.isin(_with_labels(split, classes), record["cleared"])
 
 
-def same(one: Record | None, other: Record | None) -> bool:
+def same(one: TrainedImages | None, other: TrainedImages | None) -> bool:
     return torch.equal(one["trained"], other["trained"]) if one and other else one is other
 
 
 def _sketches(split: Split) -> Sketches:
-    assert split.looks is not None
-    return Sketches.of(split.looks[split.rows.numpy()])
+    assert split.thumbnails is not None
+    return Sketches.of(split.thumbnails[split.rows.numpy()])
 
 
 def _class_numbers(split: Split, classes: Sequence[str]) -> Tensor:

@@ -1,45 +1,12 @@
-"""Sums over samples, so that neither a short batch nor the number of devices changes a figure."""
+"""Temperature scaling, which makes a model's probabilities match how often it is right."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torchmetrics import Metric
 
 
-class Scores(Metric):
-    """Plain cross-entropy, accuracy and balanced accuracy.
-
-    One metric instead of torchmetrics' three, whose input checks make a GPU step wait for the host.
-    """
-
-    full_state_update = False
-    loss: Tensor
-    seen: Tensor
-    correct: Tensor
-
-    def __init__(self, num_classes: int) -> None:
-        super().__init__()
-        self.add_state("loss", torch.tensor(0.0), dist_reduce_fx="sum")
-        self.add_state("seen", torch.zeros(num_classes, dtype=torch.long), dist_reduce_fx="sum")
-        self.add_state("correct", torch.zeros(num_classes, dtype=torch.long), dist_reduce_fx="sum")
-
-    def update(self, logits: Tensor, labels: Tensor) -> None:
-        self.loss += F.cross_entropy(logits, labels, reduction="sum")
-        if labels.ndim == 2:  # a mix of images counts as the class that has the largest share
-            labels = labels.argmax(dim=1)
-        self.seen.index_add_(0, labels, torch.ones_like(labels))
-        self.correct.index_add_(0, labels, (logits.argmax(dim=1) == labels).long())
-
-    def compute(self) -> dict[str, Tensor]:
-        return {
-            "loss": self.loss / self.seen.sum(),
-            "acc": self.correct.sum() / self.seen.sum(),
-            "balanced_acc": (self.correct / self.seen).nanmean(),  # over the classes that occur
-        }
-
-
 class Temperature(Metric):
-    """The divisor of the logits that makes their probabilities most honest (Guo et al., 2017).
+    """The divisor of the logits that calibrates their probabilities best (Guo et al., 2017).
 
     It sums the loss of every candidate as batches go by, so no logits are kept.
     """

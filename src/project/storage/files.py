@@ -31,14 +31,14 @@ def write_text(path: Path, text: str) -> None:
         file.write(text)
 
 
-def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
     with replacing(path) as file:
         writer = csv.writer(file)
         writer.writerow(map(_as_text, columns))
         writer.writerows([_as_text(row.get(column)) for column in columns] for row in rows)
 
 
-def _as_text(cell: Any) -> Any:
+def _as_text(cell: object) -> object:
     """Keep a spreadsheet from running a file or class name as a formula."""
     if isinstance(cell, bool):
         return str(cell).lower()

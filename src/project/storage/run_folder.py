@@ -3,6 +3,7 @@
 import csv
 import itertools
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,8 +16,10 @@ import yaml
 from filelock import FileLock, Timeout
 
 from ..errors import PROGRAM, InputError, require
-from ..files import write_text
+from .files import write_text
 
+Settings = dict[str, Any]  # plain values, by a dotted name such as "model.lr"
+Results = dict[str, Any]  # summary.json
 RUNS = Path("lightning_logs")
 OWN_FOLDERS = ("checkpoints", "report", "train", "val")  # in a run
 
@@ -42,14 +45,14 @@ class Run:
         run = cls(checkpoint.parent.parent if checkpoint.parent.name else checkpoint.resolve().parents[1])
         return run if checkpoint.resolve().parent.name == "checkpoints" and run.config.exists() else None
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Settings:
         """config.yaml for display, by dotted name. The C loader is what lets `compare` read hundreds."""
         settings = yaml.load(self.config.read_bytes(), yaml.CSafeLoader)
         require(isinstance(settings, dict), f"{self.config} holds no settings.")
         return flatten(settings)
 
-    def write_settings(self, settings: dict[str, Any], remarks: list[str]) -> None:
-        nested: dict[str, Any] = {}
+    def write_settings(self, settings: Settings, remarks: list[str]) -> None:
+        nested: Settings = {}
         for key, value in settings.items():
             group, _, name = key.rpartition(".")
             (nested.setdefault(group, {}) if group else nested)[name] = value
@@ -67,14 +70,14 @@ class Run:
         rows = csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines() if path.exists() else [])
         return [{name: float(cell) for name, cell in row.items() if cell} for row in rows]
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Results:
         path = self.path / "summary.json"
         try:
             return dict(json.loads(path.read_bytes())) if path.exists() else {}
         except (TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged: {error}") from error
 
-    def write_summary(self, summary: dict[str, Any]) -> None:
+    def write_summary(self, summary: Results) -> None:
         write_text(self.path / "summary.json", json.dumps(summary, indent=2) + "\n")
 
     def mark_as_newest(self) -> None:
@@ -127,6 +130,8 @@ def named(root: Path, name: str) -> Run:
 
 def claim(root: Path, name: str | None, prefix: str = "version") -> Run:
     """A folder that didn't exist. Of two processes, mkdir lets only one have it."""
+    for folder in (root, *root.parents):
+        require(folder.is_dir() or not os.path.lexists(folder), f"{folder} is a file or a broken link, not a folder.")
     if name is not None:
         run = named(root, name)
         for folder in (run.path, *run.path.parents):
@@ -139,11 +144,14 @@ def claim(root: Path, name: str | None, prefix: str = "version") -> Run:
                 f"{run.path} already exists. Add --ckpt_path last to resume it, or choose another --name."
             ) from None
         return run
+    root.mkdir(parents=True, exist_ok=True)
     taken = [path.name.removeprefix(f"{prefix}_") for path in root.glob(f"{prefix}_*")]
     numbers = itertools.count(max((int(number) for number in taken if number.isdecimal()), default=-1) + 1)
     while True:
-        with suppress(InputError):
-            return claim(root, f"{prefix}_{next(numbers)}")
+        run = Run(root / f"{prefix}_{next(numbers)}")
+        with suppress(FileExistsError):
+            run.path.mkdir()
+            return run
 
 
 def all_runs(root: Path) -> list[Run]:
@@ -158,24 +166,24 @@ def resolve(word: str, root: Path = RUNS) -> Path:
     return root / path if is_name else path
 
 
-def newest(root: Path, any_kind: bool) -> Run:
-    """Unless `any_kind`, a debug run or one with no checkpoint is taken only if there is no other."""
+def newest(root: Path, include_debug: bool) -> Run:
+    """Unless `include_debug`, a debug run or one with no checkpoint is taken only if there is no other."""
     runs = sorted(all_runs(root), key=Run.started, reverse=True)
     require(runs, f"There is no run in {root} yet. Start one with: {PROGRAM} fit")
     with_weights = (
-        [] if any_kind else [run for run in runs if any(run.checkpoint(n).exists() for n in ("best", "last"))]
+        [] if include_debug else [run for run in runs if any(run.checkpoint(n).exists() for n in ("best", "last"))]
     )
     real = (run for run in with_weights if not run.settings().get("trainer.overfit_batches"))
     return next(real, [*with_weights, *runs][0])
 
 
-def find_run(ref: str, name: str | None = None, root: Path = RUNS, any_kind: bool = False) -> Run:
+def find_run(ref: str, name: str | None = None, root: Path = RUNS, include_debug: bool = False) -> Run:
     """A run folder or its name; for "last" and "best", the named run or else the newest."""
     if ref not in ("last", "best"):
         run = Run(resolve(ref, root))
         require(run.path.exists(), f"There is no checkpoint or run at {ref}.")
     else:
-        run = newest(root, any_kind) if name is None else named(root, name)
+        run = newest(root, include_debug) if name is None else named(root, name)
     require(run.config.exists(), f"{run.path} is not a run: it has no config.yaml.")
     return run
 
@@ -192,8 +200,8 @@ def find_checkpoint(ref: str, name: str | None = None, root: Path = RUNS) -> Pat
     return path
 
 
-def flatten(settings: dict[str, Any]) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def flatten(settings: Settings) -> Settings:
+    flat: Settings = {}
     for group, value in settings.items():
         flat |= {f"{group}.{key}": value[key] for key in value} if isinstance(value, dict) else {group: value}
     return flat

@@ -2,55 +2,59 @@
 
 import pickle
 import zipfile
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path, PosixPath, WindowsPath
-from typing import Any
 
 import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
 
-from . import format1
-from .errors import InputError, require
+from ..checks import Options, is_plain
+from ..errors import InputError, require
+from ..spec import Spec
 from .files import replacing
-from .spec import Spec
+from .migrations import FORMAT, Contents, migrate
 
-FORMAT = 2  # to change the format, raise this and migrate the older ones in `read`
+MapLocation = torch.device | str | int | Callable[..., object] | dict[str, str] | None  # as torch.load takes it
 
 
 @dataclass
-class Saved:
+class Checkpoint:
     path: Path
-    contents: dict[str, Any]
+    contents: Contents
     spec: Spec
-    model: dict[str, Any]  # constructor arguments
-    data: dict[str, Any]  # likewise; empty if it was trained with other loaders than ImageData's
+    model: Options  # Classifier's arguments
+    data: Options  # ImageData's arguments, or none if the model was trained with other loaders
 
     @property
-    def seen(self) -> dict[str, Any] | None:
-        """The record of the pictures that it trained on, as data/seen.py describes it."""
+    def trained_images(self) -> Contents | None:
+        """The record that data/trained_images.py describes."""
         return self.contents.get("seen")
 
     def net_weights(self) -> dict[str, torch.Tensor]:
         weights = self.contents["state_dict"]
         return {key.removeprefix("net."): value for key, value in weights.items() if key.startswith("net.")}
 
+    def device(self, map_location: MapLocation) -> torch.device:
+        """Where torch.load would put the weights. For a function or a dictionary, only loading them tells."""
+        if callable(map_location) or isinstance(map_location, dict):
+            return _unpickle(self.path, map_location)["state_dict"]["temperature"].device
+        return torch.device("cpu" if map_location is None else map_location)
 
-def stamp(contents: dict[str, Any], spec: Spec, seen: dict[str, Any] | None, data: Any) -> None:
-    """Add to Lightning's dictionary what it takes to build the model and its data again."""
-    contents.update(format=FORMAT, spec=asdict(spec), seen=seen)
-    if data:  # None with other loaders than ImageData's
-        contents.update(data.provenance())
+
+def stamp(contents: Contents, spec: Spec) -> None:
+    contents.update(format=FORMAT, spec=asdict(spec))
 
 
-def require_spec(contents: dict[str, Any], spec: Spec) -> None:
+def require_spec(contents: Contents, spec: Spec) -> None:
     """Weights that a Trainer loads into a model must have been trained on that model's classes and input."""
     for name in ("classes", "image_size", "mean", "std"):
         then, now = contents["spec"][name], getattr(spec, name)
         require(then == now, f"The checkpoint has the {name} {then}, and this model {now}. Use load_from_checkpoint.")
 
 
-def read(path: str | PathLike[str]) -> Saved:
+def read(path: str | PathLike[str]) -> Checkpoint:
     path = Path(path).expanduser()
     contents = _unpickle(path)
     foreign = f"{path} is not a checkpoint of this project"
@@ -60,20 +64,19 @@ def read(path: str | PathLike[str]) -> Saved:
         f"{path} has the newer format {contents['format']}, and this code reads up to {FORMAT}. Update the code.",
     )
     try:
-        if contents["format"] == 1:
-            contents = format1.migrate(contents) | {"format": FORMAT}
+        contents = migrate(contents)
         data = dict(contents["datamodule_hyper_parameters"]) if "data_fingerprint" in contents else {}
-        saved = Saved(path, contents, Spec(**contents["spec"]), dict(contents["hyper_parameters"]), data)
+        saved = Checkpoint(path, contents, Spec(**contents["spec"]), dict(contents["hyper_parameters"]), data)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{foreign}: its settings are incomplete ({error}).") from error
     for name, value in (saved.model | data).items():
-        require(_is_plain(value), f"{foreign}: its setting {name!r} is not a plain value.")
+        require(is_plain(value), f"{foreign}: its setting {name!r} is not a plain value.")
     if not Path(data.get("root", "")).exists():  # it was trained on another machine
         del data["root"]
     return saved
 
 
-def _unpickle(path: Path) -> Any:
+def _unpickle(path: Path, map_location: MapLocation = "cpu") -> Contents:
     with path.open("rb") as file:
         start = file.read(2)
     require(b"PK".startswith(start), f"{path} is not a checkpoint of this project.")
@@ -81,7 +84,7 @@ def _unpickle(path: Path) -> Any:
         with zipfile.ZipFile(path) as archive:  # torch.load doesn't check the CRCs
             require(archive.testzip() is None, f"{path} is damaged: a checksum in it is wrong.")
         with torch.serialization.safe_globals([PosixPath, WindowsPath]):  # other DataModules' settings
-            return torch.load(path, map_location="cpu", weights_only=True)
+            return torch.load(path, map_location, weights_only=True)  # type: ignore[arg-type]
     except zipfile.BadZipFile as error:
         raise InputError(f"{path} is truncated or damaged.") from error
     except pickle.UnpicklingError as error:
@@ -90,13 +93,7 @@ def _unpickle(path: Path) -> Any:
         raise InputError(f"{path} is not a checkpoint of this project.") from error
 
 
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
-    return isinstance(value, str | int | float | None)
-
-
-def write(contents: dict[str, Any], path: Path) -> None:
+def write(contents: Contents, path: Path) -> None:
     with replacing(path, binary=True) as file:
         try:
             torch.save(contents, file)
@@ -109,8 +106,8 @@ def write(contents: dict[str, Any], path: Path) -> None:
 class SafeCheckpointIO(TorchCheckpointIO):
     """The stock class writes to the system's temporary folder, and a move from there is not atomic."""
 
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+    def save_checkpoint(self, checkpoint: Contents, path: str | Path, storage_options: object = None) -> None:
         write(checkpoint, Path(path))
 
-    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    def load_checkpoint(self, path: str | Path, *args: object, **kwargs: object) -> Contents:
         return read(Path(path)).contents

@@ -3,15 +3,18 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
+from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
+from ..storage.run_folder import Results, Settings
+from .metrics import Metrics, of_split, title
 
-class Board(TensorBoardLogger):
-    """Curves by step go in the run's folder. Curves by epoch go in train/ and val/, to share a chart."""
+
+class TensorBoard(TensorBoardLogger):
+    """Curves by step go in the run's folder. Curves by epoch go in train/ and val/, to be on one chart."""
 
     def __init__(self, folder: Path, step: int, epoch: int) -> None:
         # purge_step makes an open TensorBoard forget what a killed process wrote past its last save.
@@ -21,23 +24,22 @@ class Board(TensorBoardLogger):
         self.latest_steps: dict[str, int | None] = {}
 
     @rank_zero_only
-    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+    def log_metrics(self, metrics: Mapping[str, float | Tensor], step: int | None = None) -> None:
         # A save writes the points that Lightning is about to log, so they arrive twice.
         new = {tag: value for tag, value in metrics.items() if self.latest_steps.get(tag, -1) != step}
         self.latest_steps |= dict.fromkeys(new, step)
         new.pop("epoch", None)
-        super().log_metrics(new, step)
+        super().log_metrics(new, step)  # type: ignore[arg-type]
 
     @rank_zero_only
-    def log_epoch(self, row: dict[str, float]) -> None:
+    def log_epoch(self, row: Metrics) -> None:
         for split in ("train", "val"):
-            if f"{split}_loss" in row:
+            for name, value in of_split(split, row).items():
                 if split not in self.curves:
                     self.curves[split] = SummaryWriter(self.folder / split, purge_step=self.first_epoch)
-                self.curves[split].add_scalar("by_epoch/loss", row[f"{split}_loss"], row["epoch"])
-                self.curves[split].add_scalar("by_epoch/accuracy", row[f"{split}_acc"], row["epoch"])
+                self.curves[split].add_scalar(f"by_epoch/{title(name)}", value, row["epoch"])
 
-    def log_hyperparams(self, params: Any, metrics: Any = None, step: int | None = None) -> None:
+    def log_hyperparams(self, params: Settings, metrics: Results | None = None, step: int | None = None) -> None:
         if metrics:  # TensorBoard keeps only a run's first entry, so wait for the one with results
             super().log_hyperparams(params, metrics, step)
 
@@ -58,9 +60,9 @@ class Board(TensorBoardLogger):
 
 
 def event_files(folder: Path) -> list[Path]:
-    """A run's own. Another run may lie inside its folder."""
+    """A run's own event files. Another run may lie inside its folder."""
     curves = [folder / split for split in ("train", "val") if not (folder / split / "config.yaml").exists()]
-    return [path for place in (folder, *curves) for path in place.glob("events.out.tfevents.*")]
+    return [path for parent in (folder, *curves) for path in parent.glob("events.out.tfevents.*")]
 
 
 def rewind(folder: Path, sizes: dict[str, int]) -> None:

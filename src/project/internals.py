@@ -1,9 +1,8 @@
 """Every use of an undocumented name of Lightning or torch. tests/test_internals.py fails when one changes."""
 
-from typing import Any
-
 import lightning as L
 import torch
+from torch import Tensor
 
 
 def take_over(trainer: L.Trainer) -> None:
@@ -51,10 +50,15 @@ def validate_now(trainer: L.Trainer) -> None:
     connector._first_loop_iter = position
 
 
-def pending_logs(trainer: L.Trainer, epoch_end: bool) -> dict[str, Any]:
+def pending_logs(trainer: L.Trainer, epoch_end: bool) -> dict[str, Tensor]:
     """What Lightning will hand to the loggers just after the current hook."""
     connector = trainer._logger_connector
     return connector.metrics["log"] if epoch_end or connector.should_update_logs else {}
+
+
+def epoch_metrics(trainer: L.Trainer) -> dict[str, Tensor]:
+    """At the end of an epoch or a validation: what was logged for all of it, without earlier or per-step values."""
+    return trainer._logger_connector.metrics["callback"]
 
 
 def cpu_has_bf16() -> bool:

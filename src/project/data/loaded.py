@@ -1,0 +1,84 @@
+"""What reading and splitting a source gives. Training, scoring and `audit` all start from this."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError, some
+from ..spec import Spec
+from . import trained_images
+from .pictures.prepare import digest
+from .source import Source, Split
+from .trained_images import TrainedImages
+
+TITLES = {"train": "training", "val": "validation", "test": "test"}
+MAX_CLASSES_SHOWN = 100
+
+
+@dataclass(frozen=True)
+class LoadedData:
+    spec: Spec
+    source: Source  # as it was read, before any image was held out or left out
+    fingerprint: str  # of the source
+    splits: dict[str, Split]  # those of train, val and test that have images
+    emptied: set[str]  # those that had some, until they were left out
+    notes: list[str]
+    excluded: str | None  # a digest of what --data.exclude left out
+
+    def split(self, name: str) -> Split:
+        """Raises an error that says why, if there is no such split."""
+        if name in self.splits:
+            return self.splits[name]
+        if name == "train":
+            reason = ": val and test have every training picture too. Remove them, and a part of train is held out"
+            raise InputError(f"There are no training images{reason if name in self.emptied else ''}.")
+        if name in self.emptied:
+            raise InputError(f"The model has trained on all the {TITLES[name]} images, so none is left to score.")
+        raise InputError(f"The data has no {TITLES[name]} split{', and none was held out' if name == 'val' else ''}.")
+
+    def class_counts(self, split: str) -> Tensor:
+        return torch.bincount(self.splits[split].labels, minlength=len(self.spec.classes))
+
+    def class_weights(self) -> Tensor:
+        """Weights that make each class count the same, and average 1 over the training images."""
+        counts = self.class_counts("train")
+        return counts.sum() / (len(counts) * counts.clamp(min=1))
+
+    def sample_pixels(self) -> Tensor:
+        """Training images for data-dependent initialisation: about a million pixels, normalised."""
+        train = self.split("train")
+        step = max(len(train) * self.spec.image_size**2 // 10**6, 1)
+        return self.spec.eval_input(train.images[train.rows[::step]])
+
+    def with_training_images(self, record: TrainedImages | None) -> TrainedImages:
+        return trained_images.extended(record, self.split("train"), self.splits, self.spec.classes)
+
+    def describe(self) -> str:
+        splits, classes = self.splits, self.spec.classes
+        sizes = ", ".join(f"{len(split):,} {name}" for name, split in splits.items())
+        lines = [f"{sizes or 'no images'}; {len(classes):,} classes"]
+        counts = {name: self.class_counts(name).tolist() for name in splits}
+        if self.source.decoding and splits and len(classes) <= MAX_CLASSES_SHOWN:
+            rows = [(*splits, "class"), *zip(*counts.values(), classes, strict=True)]
+            lines += ["".join(f"{cell:>7}" for cell in cells) + f"  {name}" for *cells, name in rows]
+        if "val" in counts and (absent := [name for name, n in zip(classes, counts["val"], strict=True) if not n]):
+            lines.append(f"Classes with no validation image: {some(absent, 20)}")
+        return "\n".join([*lines, *self.notes])
+
+    def summary(self, val_batches: float) -> dict[str, object]:
+        """Its part of summary.json."""
+        val = self.splits.get("val")
+        scored = val and (val.contents(), val_batches)
+        return {
+            "data_fingerprint": self.fingerprint,
+            "validation_fingerprint": digest(ascii(scored).encode()),
+            "guessing": {name: guessing(self.splits[name]) for name in ("val", "test", "train") if name in self.splits},
+            "skipped_files": self.source.skipped,
+        }
+
+
+def guessing(split: Split) -> dict[str, float]:
+    """What always guessing the largest class would score."""
+    counts = split.labels.unique(return_counts=True)[1]
+    return {"acc": counts.max().item() / len(split), "balanced_acc": 1 / len(counts)}

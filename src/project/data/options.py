@@ -1,0 +1,58 @@
+"""The --data.* options that say how a source is read and split. ImageData has those about batches."""
+
+import math
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Annotated
+
+from ..checks import BELOW_ONE, Options, between, must_be, one_of
+from .pictures.decoder import RESIZES
+
+THREE_NUMBERS = must_be("three numbers", lambda values: len(values) == 3)
+ALL_ABOVE_ZERO = must_be("above 0", lambda values: min(values) > 0)
+RISING_PAIR = must_be("[black, white]", lambda pair: len(pair) == 2 and -math.inf < pair[0] < pair[1] < math.inf)
+FOLDER = must_be("a folder", lambda path: not Path(path).is_file())
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    """Which images to read, and how.
+
+    Args:
+        source: cifar10, demo, a folder, a table of files and labels, or hf:OWNER/NAME.
+        root: The folder for downloads and decoded images.
+        image_size: The side of the net's input. By default a pretrained net's own, or the images' up to 64.
+        val_fraction: The fraction of training images held out, if the source has no validation split.
+        flip: Whether images may be mirrored. Turn it off for text, digits and the like.
+        mean: For normalisation, of pixels from 0 to 1. By default a pretrained net's, or the source's.
+        std: As for mean.
+        resize: How a picture becomes square: squash, pad, or crop to its centre.
+        pixel_range: The values of black and white in files of more than 8 bits. By default they are found.
+        class_folder: Which folder names the class, where the layout doesn't settle it: top or leaf.
+        path_column: A table's column of files: a header name, or a number counted from 1.
+        label_column: A table's column of labels, likewise.
+        images: The folder that a table's file names are in.
+        skip_unreadable: Leave out files and rows that can't be read, instead of stopping.
+        exclude: A table, such as audit's suspects.csv, whose items are left out of training.
+    """
+
+    source: str = "cifar10"
+    root: Annotated[str, FOLDER] = "data"
+    image_size: Annotated[int | None, between(16, 2048)] = None
+    val_fraction: Annotated[float, BELOW_ONE] = 0.1
+    flip: bool = True
+    mean: Annotated[list[float] | None, THREE_NUMBERS] = None
+    std: Annotated[list[float] | None, THREE_NUMBERS, ALL_ABOVE_ZERO] = None
+    resize: Annotated[str, one_of(RESIZES)] = "squash"
+    pixel_range: Annotated[list[float] | None, RISING_PAIR] = None
+    class_folder: Annotated[str | None, one_of(["top", "leaf"])] = None
+    path_column: int | str | None = None
+    label_column: int | str | None = None
+    images: str | None = None
+    skip_unreadable: bool = False
+    exclude: str | None = None
+
+    @classmethod
+    def among(cls, options: Options) -> "SourceOptions":
+        """From all of ImageData's options."""
+        return cls(**{field.name: options[field.name] for field in fields(cls) if field.name in options})

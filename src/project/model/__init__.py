@@ -1,0 +1,1 @@
+"""What the LightningModule is built from: its base class, optimizers, calibration and starting weights."""

@@ -1,0 +1,140 @@
+"""The weights that a Classifier starts with: pretrained, adapted to the data, or as its checkpoint has them."""
+
+from itertools import chain
+from os import PathLike
+from typing import TYPE_CHECKING, TypeVar
+
+import torch
+from torch import Tensor
+
+from .. import nets
+from ..checks import Options
+from ..data.batches import EvalBatches
+from ..data.loaded import LoadedData
+from ..errors import InputError, require, some
+from ..nets import head, transfer
+from ..storage import checkpoint
+from ..storage.checkpoint import Checkpoint
+from .inputs import train_size
+
+if TYPE_CHECKING:
+    from .base import BaseClassifier
+
+Model = TypeVar("Model", bound="BaseClassifier")
+Weights = str | PathLike[str] | Checkpoint
+HEAD_FITTING_IMAGES = 2000
+# A checkpoint's key: the model's attribute.
+STORED_ATTRIBUTES = {
+    "seen": "trained_images",
+    "started_trained": "is_fine_tuning",
+    "flags_unfamiliar": "flags_unfamiliar",
+    "familiar": "familiar",
+}
+
+
+def read(weights: Weights) -> Checkpoint:
+    return weights if isinstance(weights, Checkpoint) else checkpoint.read(weights)
+
+
+def load_pretrained(model: "BaseClassifier") -> None:
+    """Load the net from --weights, or else from its published weights."""
+    classes, architecture, saved = model.spec.classes, model.architecture, model.starts_from
+    if saved:
+        net, old_classes, model.trained_images = saved.model["net"], saved.spec.classes, saved.trained_images
+        require(net == model.hparams.net, f"--weights holds the net {net}, not {model.hparams.net}.")
+        print(f"Starting from the weights of {saved.path}" + ", with a new head" * (old_classes != classes))
+        state = architecture.resize_weights(saved.net_weights(), model.net)
+    else:
+        old_classes = ()
+        state = architecture.download(len(classes), architecture.input_spec(model.spec).image_size)
+    model.new_classes = transfer.load_matching(model.net, model.find_head(), classes, state, old_classes)
+
+
+def load_outside_net(model: "BaseClassifier") -> None:
+    """The rest of --weights, such as a second head. It waits for `setup`, when a subclass has made its layers."""
+    saved, model.starts_from = model.starts_from, None
+    if saved is None:
+        return
+    own = {
+        key: value for key, value in model.state_dict().items() if key.partition(".")[0] not in ("net", "temperature")
+    }
+    # These layers may have a row for each class, and only the head's rows are matched by name.
+    stored = saved.contents["state_dict"] if saved.spec.classes == model.spec.classes else {}
+    fitting = {key: stored[key] for key in own if key in stored and stored[key].shape == own[key].shape}
+    model.load_state_dict(fitting, strict=False)
+    if untrained := sorted(own.keys() - fitting.keys()):
+        print(f"Weights outside the net that start untrained: {some(untrained, 40)}")
+
+
+def require_random_weights(model: "BaseClassifier") -> None:
+    """A net's function may load weights by itself, and the learning rate for random ones would wreck them."""
+    with torch.random.fork_rng(devices=[]):
+        twin = dict(nets.build(model.hparams.net, model.spec).named_parameters())
+    matrices = {name: weight for name, weight in model.net.named_parameters() if weight.ndim > 1 and name in twin}
+    # An identity or a constant is also the same in every build, but it has few distinct values.
+    loaded = [w for name, w in matrices.items() if torch.equal(w, twin[name]) and len(w[0].unique()) > 2]
+    require(
+        sum(map(Tensor.numel, loaded)) <= sum(map(Tensor.numel, matrices.values())) / 2,
+        f"The net {model.hparams.net} has the same weights whenever it is built, so it seems to be pretrained. "
+        "Give it a Pretrained(...) row in NETS, as docs/extending.md shows, or choose --model.lr yourself.",
+    )
+
+
+def freeze(model: "BaseClassifier") -> None:
+    """The options for fine-tuning leave a net with random weights alone."""
+    options = model.hparams
+    fraction = options.trained_share if model.is_fine_tuning else 1
+    if options.freeze_backbone or fraction < 1:
+        found = model.find_head()
+        require(found.parameters, f"Can't freeze the backbone of {options.net}. {head.NOT_FOUND}")
+        layers = transfer.backbone_layers(model.architecture.layers(model.net), found)
+        frozen = layers if options.freeze_backbone else layers[: round(len(layers) * (1 - fraction))]
+        for parameter in chain(*frozen):
+            parameter.requires_grad = False
+    if model.is_fine_tuning and options.freeze_mlps:
+        transfer.freeze_mlps(model.net)
+
+
+def adapt_to_data(model: "BaseClassifier", data: LoadedData) -> None:
+    """What must see training images before the first step. Every device takes the same ones."""
+    transfer.initialise(model.net, lambda: model.adapter(data.sample_pixels()))
+    if model.hparams.balance_classes:
+        model.class_weights = data.class_weights()
+    if model.hparams.fit_head and model.new_classes.any():
+        images = data.split("train").some_of_each_class(HEAD_FITTING_IMAGES)
+        device = model.trainer.strategy.root_device
+        fit_head(model, EvalBatches(images, 2 * model.spec.eval_batch_size, model.spec.eval_input, device))
+
+
+def fit_head(model: "BaseClassifier", batches: EvalBatches) -> None:
+    model.to(batches.device).eval()
+    model.adapter.train().train_size = train_size(model, step=0, epoch=0)  # the size that the first steps will see
+    bf16 = model.trainer.precision == "bf16-mixed"
+
+    def forward(images: Tensor) -> Tensor:
+        with torch.autocast(model.device.type, torch.bfloat16, enabled=bf16):
+            return model(images)
+
+    head.fit_new_rows(model.find_head(), model.new_classes, forward, batches, model.class_weights)
+    model.new_classes.fill_(False)
+    model.train()
+
+
+def restore(model_class: type[Model], saved: Checkpoint, strict: bool, changes: Options) -> Model:
+    """The model that a checkpoint holds, built with no download."""
+    options: Options = {**saved.model, **changes, "pretrained": False}
+    try:
+        model = model_class(saved.spec, **options)
+        model.load_state_dict(saved.contents["state_dict"], strict)
+    except (TypeError, RuntimeError) as error:
+        if not any(words in str(error) for words in ("unexpected keyword argument", "in loading state_dict")):
+            raise  # a fault in the code needs its traceback
+        raise InputError(
+            f"{saved.path} doesn't fit this code's model, which may have been edited: {error}\n"
+            "To train on from the layers that still fit, use --weights."
+        ) from error
+    model.hparams.pretrained = saved.model["pretrained"]
+    for key, attribute in STORED_ATTRIBUTES.items():
+        setattr(model, attribute, saved.contents.get(key))
+    freeze(model)
+    return model

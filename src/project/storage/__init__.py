@@ -1,0 +1,1 @@
+"""What is kept on disk: checkpoints and their migrations, the run folder, and atomic writes."""
