@@ -1,6 +1,5 @@
 # About 90% on CIFAR-10, and the recipe for any built-in source. docs/performance.md has the times.
-# Each recipe lists only what differs from the constructors of module.py and data/datamodule.py, and from
-# the Trainer's defaults in config/parser.py.
+# Each recipe lists only what differs from the defaults that `fit --help` shows.
 model:
   net: lean
   low_res_epochs: 3

@@ -26,7 +26,7 @@ USES = [
     r"(?<=-m ){old}\b",
     r'(?<="){old}(?=")',
     r"(?<=\bsrc/){old}\b",
-    r'(?<="){old}(?=/configs| -> |\.")',
+    r'(?<="){old}(?=/configs|\.")',
     r"(?<=\bfrom ){old}(?= import\b)",
     r"(?<=\bimport ){old}\b",
     r"(?<=`){old}(?=`)",

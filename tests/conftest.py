@@ -10,6 +10,7 @@ import pytest
 import timm
 import torch
 
+import project
 from project.__main__ import main
 from project.config import parser
 from project.data.sources import demo
@@ -50,7 +51,7 @@ def edit(monkeypatch):
 
     def use(subclass):
         for module in ("train", "predict", "config.parser", "runs.scoring"):
-            monkeypatch.setattr(f"project.{module}.Classifier", subclass)
+            monkeypatch.setattr(f"{project.__name__}.{module}.Classifier", subclass)
         return subclass
 
     return use

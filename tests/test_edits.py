@@ -47,6 +47,21 @@ def test_a_textbook_training_step(fit, edit, hub, monkeypatch, photos, options):
     assert_same_run("whole", "stopped")
 
 
+def test_a_textbook_validation_step_and_optimizer(fit, run, edit):
+    @edit
+    class Textbook(Classifier):
+        def validation_step(self, batch, batch_idx):
+            self.log("val_loss", F.cross_entropy(self(batch[0]), batch[1]))
+
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.parameters())
+
+    assert "give --model.monitor one of: val_loss" in fit(status=2)
+    fit("--model.monitor", "val_loss")
+    lowest = min(float(row["val_loss"]) for row in rows("version_0"))
+    assert f"Validation loss {lowest:.4f}" in run("validate", "--ckpt_path", "best")
+
+
 def test_plateau_watches_the_loss_that_a_textbook_step_returns(fit, monkeypatch):
     watched = []
     monkeypatch.setattr(Classifier, "training_step", lambda self, batch, _: F.cross_entropy(self(batch[0]), batch[1]))
@@ -92,7 +107,22 @@ def test_parameters_outside_the_net_train(photos, optimizer):
     assert moved == {"second_head.weight", "second_head.bias", "log_scale"}
 
 
-def test_they_resume_exactly_and_weights_takes_them(fit, edit, monkeypatch):
+def test_a_loss_module_takes_the_place_of_the_method():
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.log_scale = nn.Parameter(torch.zeros(()))
+
+        def forward(self, logits, targets):
+            return F.cross_entropy(logits * self.log_scale.exp(), targets)
+
+    model = Classifier(Spec("ab", 16), net="fast-small")
+    model.loss = Scaled()
+    stock(max_epochs=1).fit(model, loader(16))
+    assert model.state_dict()["loss.log_scale"] != 0
+
+
+def test_parameters_outside_the_net_resume_exactly_and_weights_takes_them(fit, edit, monkeypatch):
     edit(WithMoreParameters)
     fit("--name", "whole")
     with monkeypatch.context() as patch:

@@ -21,7 +21,7 @@ from .storage.run_folder import Run
 
 
 def fit(args: list[str]) -> Run | None:
-    """Returns the run, if this process is the one that keeps it."""
+    """Train. Returns the run, if this process is the one that writes its folder."""
     run = train.fit(flags=args)
     return run if process.rank() == 0 and run.path.exists() else None
 

@@ -30,8 +30,8 @@ def require(holds: object, message: str) -> None:
         raise InputError(message)
 
 
-def require_known(kind: str, name: str, known: Collection[str]) -> None:
-    require(name in known, f"Unknown {kind} {name!r}. Choose from: {', '.join(known)}.")
+def require_known(what: str, name: str, known: Collection[str]) -> None:
+    require(name in known, f"Unknown {what} {name!r}. Choose from: {', '.join(known)}.")
 
 
 def install_hint(extra: str) -> str:
@@ -51,13 +51,13 @@ def shell_line(*words: object) -> str:
     return join([str(word) for word in words])
 
 
-def some(things: Sequence[object], most: int = 5) -> str:
-    """The first few, for a message."""
-    rest = f" and {len(things) - most:,} more" if len(things) > most else ""
-    return ", ".join(map(str, things[:most])) + rest
+def some(things: Sequence[object], limit: int = 5) -> str:
+    """The first few things for a message, as in "a, b and 3 more"."""
+    rest = f" and {len(things) - limit:,} more" if len(things) > limit else ""
+    return ", ".join(map(str, things[:limit])) + rest
 
 
-def lines(things: Sequence[object], most: int = 100) -> str:
-    """The same, with an indented line for each."""
-    rest = [f"and {len(things) - most:,} more"] if len(things) > most else []
-    return "".join(f"\n  {thing}" for thing in [*things[:most], *rest])
+def lines(things: Sequence[object], limit: int = 100) -> str:
+    """The first things for a message, each on an indented line."""
+    rest = [f"and {len(things) - limit:,} more"] if len(things) > limit else []
+    return "".join(f"\n  {thing}" for thing in [*things[:limit], *rest])

@@ -16,7 +16,7 @@ def take_over(trainer: L.Trainer) -> None:
 
 
 def batches_done(trainer: L.Trainer) -> int:
-    """In the current epoch."""
+    """How many batches of the current epoch are complete."""
     return trainer.fit_loop.epoch_loop.batch_progress.current.completed
 
 
@@ -40,7 +40,7 @@ def may_stop_early(trainer: L.Trainer) -> bool:
 
 
 def validate_now(trainer: L.Trainer) -> None:
-    """At an epoch's end, as Lightning would have after its last batch."""
+    """Validate at an epoch's end, as Lightning would have after its last batch."""
     connector = trainer._logger_connector
     trainer.callback_metrics  # noqa: B018  # reading them fixes the training epoch's figures
     position = connector._first_loop_iter

@@ -51,7 +51,7 @@ class Spec:
 
     @property
     def eval_batch_size(self) -> int:
-        """The same for every command, and about the same memory at every image size."""
+        """Every command evaluates with this batch size, which takes about the same memory at any image size."""
         return max(2**18 // self.image_size**2, 8)
 
     def crop(self, images: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ class Parser(LightningArgumentParser):
         return "\n".join(entry(option, option.help) for option in self.options_in("trainer"))
 
     def options_in(self, section: str) -> list[argparse.Action]:
-        """Without those that read a whole section from a file."""
+        """A section's options, without the one that reads the whole section from a file."""
         options = [option for option in self._actions if option.dest not in SECTIONS and option.option_strings]
         return [option for option in options if option.dest.rpartition(".")[0] == section]
 

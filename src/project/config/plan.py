@@ -28,11 +28,11 @@ class Plan:
     line: CommandLine
     config: Namespace
     root: Path  # where runs live
-    run: Run | None = None  # to continue in
-    saved: Checkpoint | None = None  # to resume from, or to score
-    weights: Checkpoint | None = None  # to start from
-    spec: Spec | None = None  # to give a new run, in place of the data's own
-    remarks: list[str] = field(default_factory=list)  # for the head of config.yaml
+    run: Run | None = None  # the run whose folder a resume continues in
+    saved: Checkpoint | None = None  # the checkpoint to resume from, or to score
+    weights: Checkpoint | None = None  # the checkpoint of --weights
+    spec: Spec | None = None  # if set, a new run takes this in place of its data's own
+    remarks: list[str] = field(default_factory=list)  # comments for the top of config.yaml
 
     def model_changes(self) -> Options:
         """The model's arguments that a resumed run takes from its settings, and not from its checkpoint."""

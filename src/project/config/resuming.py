@@ -1,7 +1,6 @@
 """The settings of a resumed run: its own, and the few changes that leave its result alone."""
 
 from pathlib import Path
-from typing import Any
 
 from jsonargparse import Namespace
 
@@ -110,9 +109,9 @@ def refuse_changes(line: CommandLine, before: Settings, requested: Settings) -> 
     require(not changes, f"A resumed run keeps its settings.{''.join(changes)}\n{START_ANEW}")
 
 
-def may_change(line: CommandLine, key: str, old: Any, new: Any) -> bool:
+def may_change(line: CommandLine, key: str, old: object, new: object) -> bool:
     if key in ("trainer.max_epochs", "trainer.max_steps"):
-        return bool(old and new and 0 < old < new)
+        return isinstance(old, int) and isinstance(new, int) and 0 < old < new
     if key == "trainer.max_time":  # it only pauses a run
         return True
     if key == "data.source":  # a folder may move

@@ -132,7 +132,7 @@ class EvalBatches:
 
 
 def preload(split: Split, device: torch.device) -> Split:
-    """The split on the GPU if it leaves most of the memory free for the net."""
+    """Copy the split to the GPU, if that leaves most of its memory free for the net."""
     if device.type != "cuda" or len(split) * split.images[0].nbytes > torch.cuda.mem_get_info(device)[0] / 4:
         return split
     images = split.images.index_select(0, split.rows).to(device)  # the array may also hold other data

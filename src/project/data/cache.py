@@ -64,7 +64,7 @@ class Cache:
         self.generation: int = index.get("generation", 0)
         self.files: dict[str, list] = index.get("files", {})  # path: [its content, *its stamp]
         self.pathless: set[str] = set(index.get("pathless", []))  # contents that came from memory or a hub
-        self.levels: dict[str, list] = index.get("levels", {})  # by content
+        self.levels: dict[str, list] = index.get("levels", {})  # content: the levels of a file of more than 8 bits
         whole = min(self.path(name).stat().st_size // dtype.itemsize for name, dtype in self.dtypes.items())
         self.rows: list[list[str]] = index.get("rows", [])[:whole]  # [key, digest]
         self.has_changed = False

@@ -19,7 +19,7 @@ class Copies(NamedTuple):
 
 
 def find_copies(splits: Sequence[Split], exact_only: bool = False) -> Copies:
-    """The splits are those of one source."""
+    """Find the copies among the splits of one source, or with `exact_only` the identical pictures."""
     item_of: dict[tuple[int, str], str] = {}
     row_of: dict[tuple[int, str], int] = {}
     for split in splits:

@@ -58,7 +58,7 @@ class ImageData(L.LightningDataModule):
 
     @cached_property
     def loaded(self) -> LoadedData:
-        """The first look at this, or at the spec or the splits, reads the source."""
+        """The source is read when this, the spec or the splits are first used."""
         return self.load()
 
     @property

@@ -54,5 +54,5 @@ class SourceOptions:
 
     @classmethod
     def among(cls, options: Options) -> "SourceOptions":
-        """From all of ImageData's options."""
+        """Pick these out of all of ImageData's options."""
         return cls(**{field.name: options[field.name] for field in fields(cls) if field.name in options})

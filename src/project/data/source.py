@@ -85,7 +85,7 @@ class Source:
     image_size: int = 32  # unless --data.image_size says otherwise
     decoding: Decoding | None = None  # what its files were decoded by, if it has any
     may_repeat: bool = False  # whether --data.min_batches applies
-    keep_splits: bool = False  # even where they share pictures: a benchmark's figures must compare with others'
+    keep_splits: bool = False  # a benchmark keeps its splits even where they overlap, so that results compare
 
     def trained_classes(self) -> tuple[str, ...]:
         require("train" in self.splits, f"There are no training images.{LAYOUT}")

@@ -46,7 +46,7 @@ def say(text: str) -> None:
 
 
 def results_line(metrics: Metrics, split: str) -> str:
-    """As in "Test accuracy 90.10%, balanced accuracy 90.10%, loss 0.3100"."""
+    """A line such as "Test accuracy 90.10%, balanced accuracy 90.10%, loss 0.3100"."""
     values, parts = of_split(split, metrics), []
     for name in in_order(name for name in values if not name.startswith("plain_")):
         parts.append(f"{title(name)} {formatted(name, values[name])}")

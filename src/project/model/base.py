@@ -111,6 +111,12 @@ class BaseClassifier(L.LightningModule):
             if hook in vars(cls) and hook not in inspect.unwrap(vars(cls)[hook]).__code__.co_names:
                 raise TypeError(f"{cls.__name__}.{hook} must call super().{hook}(...), which has work of its own.")
 
+    def __setattr__(self, name: str, value: object) -> None:
+        """Let `self.loss = nn.CrossEntropyLoss()` replace the method. torch alone would silently keep calling that."""
+        super().__setattr__(name, value)  # type: ignore[arg-type]
+        if isinstance(value, nn.Module) and callable(getattr(type(self), name, None)):
+            vars(self)[name] = value
+
     def save_hyperparameters(self, *args: object, ignore: Sequence[str] | str | None = None, **kwargs: object) -> None:
         """A subclass's arguments have been saved already, so its own call can only leave some out."""
         for name in [ignore] if isinstance(ignore, str) else ignore or []:
@@ -192,12 +198,12 @@ class BaseClassifier(L.LightningModule):
     def setup(self, stage: str) -> None:
         device = self.trainer.strategy.root_device
         kernels.suit_device(self.net, device)
+        starting.load_outside_net(self)
         if stage != "fit":
             return
         check_trainer(self)
         kernels.suit_training(self.net, device, self.spec.image_size)
-        starting.load_outside_net(self)
-        # This is the place for what depends on the data: a checkpoint is restored, and DDP synchronises, after it.
+        # This can't wait for on_fit_start, which comes after a checkpoint is restored and DDP has synchronised.
         if data := image_data(self.trainer):
             self.trained_images = data.record_training()
             starting.adapt_to_data(self, data.loaded)

@@ -48,14 +48,13 @@ def measure_on_loaders(model: "BaseClassifier", trainer: L.Trainer) -> Reference
     def first(loader: Iterable[Batch], images: int) -> Iterator[Batch]:
         for batch in loader:
             batch = trainer.strategy.batch_to_device(model.on_before_batch_transfer(batch, 0))
-            batch = model.on_after_batch_transfer(batch, 0)
             if images <= 0 or not isinstance(batch, list | tuple):
                 return
             images -= len(batch[0])
             yield batch[0], batch[1]
 
     train, val = trainer.train_dataloader, trainer.val_dataloaders
-    if train is None or val is None or isinstance(train, list | dict):  # several loaders have no one kind of batch
+    if train is None or val is None or isinstance(train, list | dict):  # several loaders give batches of no known form
         return None
     with isolate_rng():  # shuffling must not change the training that follows
         # Shuffled batches take about ten images for each class to include nearly all of them.

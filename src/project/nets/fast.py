@@ -93,10 +93,10 @@ class Whiten(nn.Module):
     def __init__(self, activation: Layer, groups: Tensor) -> None:
         super().__init__()
         self.activation, self.groups = activation(), groups
-        self.register_buffer("filters", with_negatives(groups))  # until it has seen images
+        self.register_buffer("filters", with_negatives(groups))  # `initialise` replaces these
 
     def initialise(self, images: Tensor) -> None:
-        if not torch.equal(self.filters.cpu(), with_negatives(self.groups)):  # trained weights depend on these
+        if not torch.equal(self.filters.cpu(), with_negatives(self.groups)):  # the weights were trained with these
             return
         images, groups = images.cpu(), self.groups.double()  # not every device has doubles
         patches = F.unfold(images, kernel_size=2).transpose(1, 2).flatten(0, 1).double()

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-MOST_FOR_PLAIN_ATTENTION = 256  # pixels of image size. Its memory grows with the fourth power of that.
+MAX_SIZE_FOR_PLAIN_ATTENTION = 256  # its memory grows with the fourth power of the image size
 
 
 class TokenLinear(nn.Linear):
@@ -46,7 +46,7 @@ def suit_device(net: nn.Module, device: torch.device) -> None:
 
 def suit_training(net: nn.Module, device: torch.device, image_size: int) -> None:
     """On a CPU, fused attention is slower than plain products on short sequences, above all in its backward pass."""
-    if device.type == "cpu" and image_size <= MOST_FOR_PLAIN_ATTENTION:
+    if device.type == "cpu" and image_size <= MAX_SIZE_FOR_PLAIN_ATTENTION:
         for layer in net.modules():
             if hasattr(layer, "fused_attn"):
                 layer.fused_attn = False  # type: ignore[assignment]

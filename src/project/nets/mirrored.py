@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 
 class MirroredConv(nn.Conv2d):
-    """It stores the filters of the first half of its outputs."""
+    """A convolution that stores the filters of half of its outputs, and mirrors them for the other half."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int, **options: Any) -> None:
         super().__init__(inputs, outputs // 2, kernel, **options)
@@ -33,6 +33,6 @@ class FirstMirroredConv(MirroredConv):
 
 
 def sums_and_differences() -> Tensor:
-    """Of the left and right pixels of a 2x2 patch, for each colour and row: [2, 6, the patch's 12 values]."""
+    """Filters that add and subtract the left and right pixels of a 2x2 patch: [2, colours x rows, its 12 values]."""
     left, right = torch.eye(12)[0::2], torch.eye(12)[1::2]
     return torch.stack([left + right, left - right]) / 2**0.5

@@ -89,7 +89,7 @@ def sum_in_rank_order(state, bucket):  # type: ignore[no-untyped-def]  # noqa: A
 
 
 def largest_on_any_device(trainer: L.Trainer, numbers: list[int]) -> list[int]:
-    """How devices agree. All of them must call it together."""
+    """Each number's maximum over the devices. All of them must call this together."""
     if trainer.world_size == 1:
         return numbers
     reduced = torch.tensor(numbers, device=trainer.strategy.root_device)

@@ -17,8 +17,8 @@ class Start:
     root: Path
     name: str | None
     may_exist: bool  # whether a repeat of the command may find its folder already made
-    run: Run | None  # to continue in
-    saved: Checkpoint | None  # to resume from
+    run: Run | None  # the run whose folder a resume continues in
+    saved: Checkpoint | None  # the checkpoint to resume from
     settings: Settings  # for config.yaml, by dotted name
     remarks: list[str]
 

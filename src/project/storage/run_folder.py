@@ -29,7 +29,7 @@ class Run:
     path: Path
 
     def __fspath__(self) -> str:
-        """So that a run can stand wherever its folder can, as in `load(run)`."""
+        """A run can stand wherever its folder can, as in `load(run)`."""
         return str(self.path)
 
     @property
@@ -81,7 +81,7 @@ class Run:
         write_text(self.path / "summary.json", json.dumps(summary, indent=2) + "\n")
 
     def mark_as_newest(self) -> None:
-        """In a file's contents, because copying and cloning change files' times."""
+        """Write the time into a file, because copying and cloning change the files' own times."""
         write_text(self.path / "started.txt", f"{datetime.now(UTC).isoformat()}\n")
 
     def started(self) -> float:

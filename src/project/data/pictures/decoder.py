@@ -143,7 +143,7 @@ def _upright_rgb(image: Image.Image, turn: Image.Transpose | None) -> Image.Imag
 
 
 def _opaque(image: Image.Image) -> Image.Image:
-    """On white, unless that would hide what there is to see."""
+    """Put a transparent picture on white, or on black if white would hide it."""
     alpha = image.getchannel("A")
     least, most = alpha.getextrema()
     if most == 0 and any(low != high for low, high in image.getextrema()):  # type: ignore[misc]

@@ -77,7 +77,7 @@ def find_range(files: Sequence[Levels], beside_8_bits: bool) -> tuple[float, flo
 
 
 def to_8_bits(values: np.ndarray, pixel_range: Sequence[float]) -> Image.Image:
-    """In 256 equal steps, so that over 16 bits it is the high byte. What is not a number is black."""
+    """Cut the range into 256 equal steps, so that 16 bits give their high byte. NaN becomes black."""
     black, white = pixel_range
     steps = (colours(values).astype(np.float64) - black) * (256 / (white - black))
     pixels = np.nan_to_num(steps, copy=False).clip(0, 255, out=steps).astype(np.uint8)

@@ -60,7 +60,7 @@ def _directions() -> Tensor:
 
 
 def allowed_noise(one: Sketches, other: Sketches) -> Tensor:
-    """In grey levels. Compression shows more in a small copy, and in a plain picture little difference means much."""
+    """The grey levels by which copies may differ: more if one is small, and less if the picture is plain."""
     smaller = torch.minimum(one.size[:, 0], other.size[:, 0])
     converted = (one.codec != other.codec) | (one.size != other.size).any(dim=1)
     # Saving again with the same size and settings changes next to nothing, so more than that is another frame.
@@ -118,6 +118,6 @@ def copies(thumbnails: np.ndarray) -> list[tuple[int, int]]:
 
 
 def _largest_difference(one: Tensor, other: Tensor) -> Tensor:
-    """Of any cell, less an allowance at edges, which resizing blurs."""
+    """The largest difference of any cell, less an allowance at edges, which resizing blurs."""
     steepness = F.max_pool2d(one + other, 3, 1, 1) + F.max_pool2d(-one - other, 3, 1, 1)
     return ((one - other).abs() - 0.03 * steepness).flatten(1).amax(dim=1)

@@ -30,7 +30,7 @@ class Prepared(NamedTuple):
 
 
 def in_parallel(function: Callable[[Item], Result], inputs: Iterable[Item]) -> Iterator[Result]:
-    """In order, holding only a few results at a time."""
+    """Like `map`, on several threads. It holds only a few results at a time."""
     remaining = iter(inputs)
     with ThreadPoolExecutor(THREADS) as pool:
         while chunk := list(islice(remaining, CHUNK)):

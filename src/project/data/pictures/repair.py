@@ -33,7 +33,7 @@ def _bare_png(data: bytes) -> bytes:
 
 
 def _bare_jpeg(data: bytes) -> bytes:
-    """Without the segments APP1 to APP13. APP0 and APP14 tell the colour space."""
+    """Remove the metadata segments APP1 to APP13. APP0 and APP14 stay, because they tell the colour space."""
     kept, start = [JPEG_START], len(JPEG_START)
     while len(marker := data[start : start + 2]) == 2 and marker[0] == 0xFF and marker[1] != 0xDA:
         stop = start + 2 + int.from_bytes(data[start + 2 : start + 4])

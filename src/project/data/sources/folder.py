@@ -132,7 +132,7 @@ def left_out(root: Folder, layout: Layout) -> list[str]:
 
 
 def as_in_format_1(root: Folder, known: Sequence[str]) -> Listing | None:
-    """None if the old rules don't give the model's classes, as for new data."""
+    """Read a folder by format 1's rules. None if they don't give the model's classes, as for new data."""
     files, listing = [file for file in root.all_pictures() if not foreign_format(file) or is_image(file)], Listing()
     for file, (split, label) in zip(files, format1.splits_and_classes(files, root.path) or [], strict=False):
         listing.add(file, label, split)

@@ -73,14 +73,15 @@ def download(datasets: Any, source: str, cache: Path) -> Any:
 
 
 def asked_for(option: str, word: str | int | None, features: Any) -> list[str]:
-    """By a column's name, or its number counted from 1."""
+    """The column that an option names, or numbers from 1. The list is empty if the option is unset."""
     columns = {str(number): name for number, name in enumerate(features, start=1)} | {name: name for name in features}
     require(word is None or str(word) in columns, f"{option} {word} is not one of: {some(list(features), 30)}.")
     return [] if word is None else [columns[str(word)]]
 
 
 def list_rows(parts: Any, pictures: str, column: str) -> Listing:
-    listing = Listing(Files(pictures, []))
+    files = Files(pictures, [])
+    listing = Listing(files)
     for name, part in parts.items():
         split = names.hinted_split(name) if len(parts) > 1 or names.hinted_split(name) else "train"
         class_names = getattr(part.features[column], "names", None)
@@ -94,7 +95,7 @@ def list_rows(parts: Any, pictures: str, column: str) -> Listing:
             continue
         if len(labelled) < len(values):
             listing.notes.append(f"Left out {len(values) - len(labelled):,} images of {name}, which have no label.")
-        listing.files.rows += [(part, row) for row in labelled]
+        files.rows += [(part, row) for row in labelled]
         listing.items += [f"{name}/{row}" for row in labelled]
         listing.labels += [tidy(class_names[values[row]] if class_names else str(values[row])) for row in labelled]
         listing.splits += [split] * len(labelled)

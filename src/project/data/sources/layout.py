@@ -65,7 +65,7 @@ def wrappers(folder: Folder, known: Collection[str], through_splits: bool = Fals
 
 
 def class_folders(split: Folder, known: Collection[str]) -> list[Folder]:
-    """Nothing if its images are loose, or all in one folder with a name such as "images"."""
+    """A split's class folders. It has none if its images are loose, or all in one folder such as "images"."""
     inner = wrappers(split, known, through_splits=True)[-1]
     if len(inner.children) == 1 and (name := inner.children[0].name) not in known:
         repeats_split = names.hinted_split(name) and names.hinted_split(name) == names.hinted_split(split.name)
@@ -98,7 +98,7 @@ def is_unlabelled(top: Folder, known: Collection[str]) -> bool:
 
 
 def is_split_within_classes(tops: list[Folder]) -> bool:
-    """As in cats/train/ and cats/test/."""
+    """Whether the splits are inside the classes, as in cats/train/ and cats/test/."""
     splits = [names.plain_split(part.name) for top in tops for part in top.children]
     only_folders = all(top.is_mostly_folders and not names.plain_split(top.name) for top in tops)
     loose = not any(part.is_mostly_folders for top in tops for part in top.children)

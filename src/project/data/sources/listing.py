@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -28,7 +28,7 @@ SKIP_HINT = "Mend or remove them, or leave them out with --data.skip_unreadable 
 
 @dataclass
 class Listing:
-    files: Any = field(default_factory=list)  # paths, or a sequence that gives each file's bytes
+    files: cache.Sources = field(default_factory=list[Path])
     labels: list[str] = field(default_factory=list)
     splits: list[str] = field(default_factory=list)
     items: list[str] = field(default_factory=list)  # the files' names
@@ -36,6 +36,7 @@ class Listing:
     problems: list[str] = field(default_factory=list)  # rows or classes that are lost, unless they are mended
 
     def add(self, file: Path, label: str, split: str) -> None:
+        assert isinstance(self.files, list)
         self.files.append(file)
         self.items.append(str(file))
         self.labels.append(label)
@@ -141,7 +142,7 @@ def largest_side(listing: Listing, enough: int) -> int:
     largest = 0
     for index in range(0, len(listing.labels), len(listing.labels) // 2000 + 1):
         file = listing.files[index]
-        opening = io.BytesIO(file) if isinstance(file, bytes) else file
+        opening = file if isinstance(file, Path) else io.BytesIO(file)
         with suppress(Exception), limits.our_limit(), Image.open(opening, formats=formats.FORMATS) as image:
             largest = max(largest, *image.size)  # decoding will name the files that fail here
         if largest > enough:

@@ -14,7 +14,7 @@ UNLABELLED = {"pred", "predict", "prediction", "predictions", "unlabelled", "unl
 
 
 def words(name: str) -> list[str]:
-    """Of "TrainSet_2017", they are train and set."""
+    """A name's words: those of "TrainSet_2017" are train and set."""
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 

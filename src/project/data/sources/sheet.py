@@ -82,7 +82,7 @@ class Sheet:
         return [(self.header[i] if self.header else "") or str(i + 1) for i in range(self.width)]
 
     def column(self, option: str, word: str | int) -> int:
-        """By a header name, or a number counted from 1."""
+        """Find a column by its header name, or by its number counted from 1."""
         titles = [title.casefold() for title in self.titles()]
         if (name := str(word).strip().casefold()) in titles and not name.isdecimal():
             return titles.index(name)

@@ -41,7 +41,7 @@ class Folder:
 
 
 def walk(path: Path, parents: tuple[Path, ...] = ()) -> Folder:
-    """Without hidden files, other systems' clutter, and what this program wrote itself."""
+    """List a folder, without hidden files, other systems' clutter, and what this program wrote itself."""
     folder, real = Folder(path), path.resolve()
     try:
         entries = [] if real in parents else sorted(path.iterdir())  # a link may lead back to a folder above

@@ -3,7 +3,7 @@
 import contextlib
 import io
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import lightning as L
 import torch
@@ -38,7 +38,7 @@ class Verdicts(NamedTuple):
 
     @property
     def doubt(self) -> Tensor:
-        """From 0 to 1, and above a half where another class is likelier."""
+        """The doubt runs from 0 to 1, and is above a half where another class is likelier than the label."""
         return self.rival / (self.rival + self.given).clamp(min=1e-30)
 
 
@@ -94,19 +94,26 @@ def left_out_logits(features: Tensor, labels: Tensor, teacher: Tensor, classes: 
 def short_run(source: Source, train: Split, images: Split, spec: Spec, root: str) -> tuple[Tensor, Tensor]:
     """(features, logits) of `images`, from a small net that has briefly trained on `train`."""
     data = ImageData(batch_size=max(len(train) // SHORT_RUN["steps"], 8), min_batches=0)
-    precision: Any = hardware.best_precision("auto")
-    quiet: Any = dict.fromkeys(["logger", "enable_checkpointing", "enable_model_summary", "enable_progress_bar"], False)
+    bf16 = hardware.best_precision("auto") == "bf16-mixed"
     with contextlib.redirect_stdout(io.StringIO()):
         only_train = replace(source, classes=spec.classes, splits={"train": train}, keep_splits=True)
         data.serve(split_source(only_train, spec, SourceOptions(root=root, val_fraction=0), trained=None))
         L.seed_everything(0)
         model = Classifier(spec, net="fast-small", low_res_epochs=1)
-        trainer = L.Trainer(max_epochs=SHORT_RUN["epochs"], devices=1, precision=precision, **quiet)
-        trainer.callbacks.append(hardware.CpuTuning())  # type: ignore[attr-defined]
+        trainer = L.Trainer(
+            max_epochs=SHORT_RUN["epochs"],
+            devices=1,
+            precision="bf16-mixed" if bf16 else "32-true",
+            callbacks=hardware.CpuTuning(),
+            logger=False,
+            enable_checkpointing=False,
+            enable_model_summary=False,
+            enable_progress_bar=False,
+        )
         trainer.fit(model, data)
     model.eval().to(trainer.strategy.root_device)
     batches = EvalBatches(images, spec.eval_batch_size, spec.eval_input, model.device)
-    autocast = torch.autocast(model.device.type, torch.bfloat16, enabled=precision == "bf16-mixed")
+    autocast = torch.autocast(model.device.type, torch.bfloat16, enabled=bf16)
     with recording(model.find_head().layers[0]) as features, torch.inference_mode(), autocast:
         logits = torch.cat([model(batch).float().cpu() for batch, _ in batches])
     return F.normalize(torch.cat(features).float()).cpu(), logits
