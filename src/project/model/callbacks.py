@@ -56,6 +56,7 @@ class PrepareStep(L.Callback):
 class ReturnedLoss(Metric):
     """A mean over images. torchmetrics' MeanMetric either makes a GPU wait to look for NaN, or ignores the weights."""
 
+    full_state_update = False
     total: Tensor
     images: Tensor
 

@@ -142,7 +142,7 @@ def largest_side(listing: Listing, enough: int) -> int:
     largest = 0
     for index in range(0, len(listing.labels), len(listing.labels) // 2000 + 1):
         file = listing.files[index]
-        opening = file if isinstance(file, Path) else io.BytesIO(file)
+        opening = file if isinstance(file, Path) else io.BytesIO(bytes(file))
         with suppress(Exception), limits.our_limit(), Image.open(opening, formats=formats.FORMATS) as image:
             largest = max(largest, *image.size)  # decoding will name the files that fail here
         if largest > enough:
