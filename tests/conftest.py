@@ -57,6 +57,18 @@ def edit(monkeypatch):
     return use
 
 
+@pytest.fixture
+def blind(monkeypatch):
+    """The options for a net that gives every image the same answer, so that no luck makes it better than guessing."""
+
+    def build(classes, size):
+        erase = torch.nn.Threshold(torch.inf, 0)
+        return torch.nn.Sequential(erase, torch.nn.Flatten(), torch.nn.Linear(3 * size**2, classes))
+
+    monkeypatch.setitem(project.nets.NETS, "blind", build)
+    return ["--model.net", "blind"]
+
+
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     return make_folder(tmp_path_factory.mktemp("photos"))

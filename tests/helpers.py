@@ -11,6 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import lightning as L
+import numpy as np
 import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
@@ -37,6 +38,17 @@ def make_folder(path, counts=None, seed=0):
         (path / name).mkdir(parents=True)
         for number in range(count):
             pixels = demo.draw(list(demo.SHAPES)[shape % 10], chance)
+            Image.fromarray(pixels).save(path / name / f"{number}.png")
+    return path
+
+
+def make_easy_folder(path):
+    """Dark and light noise, which any net that learns at all tells apart."""
+    chance = np.random.default_rng(SEED)
+    for name, lowest in {"dark": 0, "light": 156}.items():
+        (path / name).mkdir(parents=True)
+        for number in range(24):
+            pixels = chance.integers(lowest, lowest + 100, size=(16, 16, 3), dtype=np.uint8)
             Image.fromarray(pixels).save(path / name / f"{number}.png")
     return path
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from project import ImageData
 
-from .helpers import files, read_csv, summary
+from .helpers import SEED, files, read_csv, summary
 
 examination = pytest.importorskip("project.extras.audit.examination")
 doubts = pytest.importorskip("project.extras.audit.doubts")
@@ -24,7 +24,8 @@ def faulty(monkeypatch):
     monkeypatch.setattr(examination, "MANY", 10)
     monkeypatch.setitem(doubts.SHORT_RUN, "steps", 50)
     for number in range(420):
-        lines = np.random.default_rng(number).integers(256, size=(8, 1, 3), dtype=np.uint8).repeat(4, 0).repeat(32, 1)
+        chance = np.random.default_rng(1000 * SEED + number)
+        lines = chance.integers(256, size=(8, 1, 3), dtype=np.uint8).repeat(4, 0).repeat(32, 1)
         is_down, split = number % 2, "test" if number >= 400 else "train"
         path = Path("set", split, ["across", ODD_NAME][is_down != (number < 3)], f"={number}.png")
         path.parent.mkdir(parents=True, exist_ok=True)

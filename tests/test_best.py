@@ -10,7 +10,7 @@ from lightning.pytorch.callbacks import Timer
 from project import Classifier, ImageData, load
 from project.model.calibration import Temperature
 
-from .helpers import LOGS, checkpoint, curves, files, make_folder, rows, same_weights, summary
+from .helpers import LOGS, checkpoint, curves, files, make_easy_folder, make_folder, rows, same_weights, summary
 
 
 def callback(name, **arguments):
@@ -74,13 +74,10 @@ def test_a_run_named_after_its_data_is_found_by_that_name(fit, run, photos):
     assert "best.ckpt" in run("validate", "--ckpt_path", "pets")
 
 
-def test_a_run_no_better_than_guessing_says_so(fit, run):
-    make_folder(Path("set"), {"many": 30, "few": 3})
-    stuck = ["--model.net", "tutorial", "--model.optimizer", "sgd", "--model.lr", 1e-9]
-    assert "no better than always guessing the largest class, which scores 75.00%" in fit(
-        "--data.source", "set", *stuck
-    )
-    assert "no better" not in run("fit", "--config", "demo", "--data.batch_size", 10, "--data.val_fraction", 0.3)
+def test_a_run_no_better_than_guessing_says_so(fit, blind):
+    output = fit("--data.source", make_folder(Path("set"), {"many": 30, "few": 3}), *blind)
+    assert "no better than always guessing the largest class, which scores 75.00%" in output
+    assert "no better" not in fit("--data.source", make_easy_folder(Path("easy")), "--trainer.max_epochs", 4)
 
 
 def test_max_steps_outranks_a_recipes_epochs_and_can_be_raised(run):

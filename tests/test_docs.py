@@ -1,5 +1,6 @@
 """The commands and examples in the README and docs work, on small data."""
 
+import inspect
 import re
 import shlex
 import shutil
@@ -12,6 +13,7 @@ import nbformat
 import pytest
 from PIL import Image
 
+from project import nets
 from project.__main__ import COMMANDS
 from project.config import parser
 from project.data import sources
@@ -38,6 +40,20 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("page", sorted(PAGES))
 def test_every_command_that_a_page_names_exists(page):
     assert set(re.findall(r"-m project (\w+)", PAGES[page])) <= COMMANDS.keys()
+
+
+def test_the_tour_starts_at_the_net_that_fit_trains(run):
+    net = re.search(r"^  net: (.*)", run("fit", "--print_config"), re.MULTILINE)[1]
+    first_file = re.search(r"`(\S+\.py)`", PAGES["tour.md"])[1]
+    assert Path(inspect.getfile(nets.NETS[net].func)).match(first_file)
+    assert f"the row `{net}`" in PAGES["tour.md"]
+
+
+@pytest.mark.skipif(not HAS_EXTRAS, reason="the docs describe the extras too")
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_every_source_file_that_a_page_names_exists(page):
+    paths = [path for folder in ("src", "tests", "scripts") for path in (REPOSITORY / folder).rglob("*.py")]
+    assert [name for name in re.findall(r"`([\w/]+\.py)`", PAGES[page]) if not any(p.match(name) for p in paths)] == []
 
 
 @pytest.mark.slow

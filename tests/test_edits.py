@@ -5,6 +5,7 @@ import signal
 import pytest
 import torch
 import torch.nn.functional as F
+from lightning.pytorch.callbacks import LambdaCallback
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -200,6 +201,21 @@ def test_everything_calls_forward(fit, edit, photos):
     assert all(answer.top[-1][0] == "owls" for answer in load("best").predict(photos / "owls", top_k=3))
 
 
+def test_a_forward_that_goes_around_a_pretrained_nets_head(fit, edit, hub, photos):
+    @edit
+    class OwnHead(Classifier):
+        def __init__(self, spec: Spec, **options):
+            super().__init__(spec, **options)
+            self.classifier = nn.Linear(self.net.num_features, len(spec.classes))
+
+        def forward(self, images):
+            return self.classifier(self.net.forward_features(self.adapter(images)).amax(dim=(2, 3)))
+
+    fit(*TINY)
+    (answer,) = load("best").predict(photos / "cats" / "0.png")
+    assert (summary("version_0")["status"], answer.unfamiliar) == ("finished", None)
+
+
 @pytest.mark.parametrize("skipped", [{0}, {2, 5}, set(range(6))])
 def test_returning_none_skips_a_batch(fit, edit, skipped):
     moved = []
@@ -308,6 +324,9 @@ def test_overriding_a_hook_that_the_base_class_needs_is_an_error_without_super()
 
         def on_train_batch_start(self, batch, batch_idx):
             """This one needs no call of super."""
+
+        def configure_callbacks(self):
+            return [LambdaCallback()]
 
     model = Careful(Spec("ab", 16), net="fast-small")
     unwhitened = model.net[0].filters.clone()

@@ -98,11 +98,13 @@ def test_resume_is_exact_with(fit, interrupt, options):
 
 def test_plateau_and_early_stopping_go_on_where_they_were(fit, interrupt, monkeypatch):
     monkeypatch.setattr(Schedule, "PATIENCE", 1)
+    step_plateau = Schedule.step_plateau
+    monkeypatch.setattr(Schedule, "step_plateau", lambda self, loss: step_plateau(self, 1.0))  # a plateau for certain
     options = ["--model.schedule", "plateau", "--model.lr", 0.9, "--trainer.max_epochs", 20]
     options += [*STOP_EARLY.split(), "--trainer.callbacks.patience", 7]
     fit("--name", "whole", *options)
     assert len(rows("whole")) == 8
-    assert float(rows("whole")[-1]["lr"]) < 0.1
+    assert float(rows("whole")[-1]["lr"]) == pytest.approx(0.9 * 0.1**3)
     interrupt(Classifier, "training_step", {11, 14, 23, 33, 47}, signal.SIGTERM)
     assert resume_until_done(fit, options) == 5
     assert_same_run("whole", "stopped")

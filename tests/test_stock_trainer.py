@@ -72,7 +72,8 @@ class OtherData(L.LightningDataModule):
 
 @pytest.mark.parametrize("as_module", [False, True])
 def test_the_users_own_loaders(run, photos, as_module):
-    model, trainer, data = Classifier(Spec(["across", "down"], 16), net="fast-small"), stock(), OtherData(Path("x"))
+    model, data = Classifier(Spec(["across", "down"], 16), net="fast-small"), OtherData(Path("x"))
+    trainer = stock(max_epochs=8)
     untouched = model.net[0].filters.clone()
     trainer.fit(model, *([data] if as_module else [data.train_dataloader(), data.val_dataloader()]))
     assert trainer.callback_metrics["val_acc"] > 0.9

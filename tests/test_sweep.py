@@ -8,7 +8,7 @@ import pytest
 from project import load
 from project.module import Classifier
 
-from .helpers import LOGS, REPOSITORY, SMALL, assert_same_run, checkpoint, same_weights, summary
+from .helpers import LOGS, REPOSITORY, SMALL, assert_same_run, checkpoint, make_easy_folder, same_weights, summary
 
 pytest.importorskip("project.extras.space")
 
@@ -89,7 +89,8 @@ def test_whole_number_ends_of_a_real_option_are_a_real_range(sweep):
     assert 0 < checkpoint("sweep_0/trial_0")["hyper_parameters"]["weight_decay"] < 1
 
 
-def test_best_is_the_winner_without_a_test_split(run, photos):
+def test_best_is_the_winner_without_a_test_split(run):
+    photos = make_easy_folder(Path("easy"))
     Path("spec.yaml").write_text("space: {model.lr: [0.05, 1e-9]}")
     output = run("sweep", "spec.yaml", "--data.source", photos, *SMALL, "--trainer.max_epochs", 5)
     assert "The winner is trial 0" in output
@@ -108,5 +109,5 @@ def test_the_shipped_search_suits_the_recipe(run, hub, options, usual):
         assert 0.3 <= checkpoint(f"sweep_0/trial_{number}")["hyper_parameters"]["lr"] / usual <= 4
 
 
-def test_a_sweep_that_learns_nothing_says_so(sweep):
-    assert "Even the winner" in sweep("space: {model.lr: [1e-9, 1e-8]}", "--model.net", "tutorial")
+def test_a_sweep_that_learns_nothing_says_so(sweep, blind):
+    assert "Even the winner" in sweep("space: {model.lr: [1e-9, 1e-8]}", *blind)

@@ -108,13 +108,15 @@ class Predictor(torch.nn.Module):
 
     def embed(self, inputs: Input | Iterable[Input]) -> Tensor:
         """The features that the head is given for each picture, [pictures, features], on the CPU."""
-        require(self.head.layers, f"There are no embeddings for {self.model.hparams.net}. {NOT_FOUND}")
+        no_features = f"There are no embeddings for {self.model.hparams.net}. {NOT_FOUND}"
+        require(self.head.layers, no_features)
         parts = []
         for paths, images, pixels in self.batches(inputs):
             for path, image in zip(paths, images, strict=True):
                 require(not image.error, f"{path or 'An image'} can't be read: {image.error}")
             with _ONE_AT_A_TIME, recording(self.head.layers[0]) as features:
                 self.model.evaluate(self.spec.normalise(pixels), tta=False)
+            require(features, no_features)
             parts.append(features[0].cpu())
         require(parts, "There are no images to embed.")
         return torch.cat(parts)

@@ -26,7 +26,7 @@ from .inputs import Adapter, tta_views
 from .trainer_checks import check_trainer, image_data
 
 # A subclass that replaced one of these would train, and give a worse model or a checkpoint that doesn't open.
-EXTEND_ONLY = ("setup", "configure_callbacks", "on_save_checkpoint", "on_load_checkpoint")
+EXTEND_ONLY = ("setup", "on_save_checkpoint", "on_load_checkpoint")
 VALIDATION_METRIC = must_be("a validation metric", lambda name: not name.startswith(("train_", "test_")))
 
 
@@ -196,6 +196,7 @@ class BaseClassifier(L.LightningModule):
     # Lightning's hooks.
 
     def setup(self, stage: str) -> None:
+        callbacks.attach(self.trainer)
         device = self.trainer.strategy.root_device
         kernels.suit_device(self.net, device)
         starting.load_outside_net(self)
@@ -210,10 +211,6 @@ class BaseClassifier(L.LightningModule):
         if self.hparams.compile:
             # In place, so the checkpoint's keys don't change. Static, so a resumed run gets the same kernels.
             self.net.compile(dynamic=False)
-
-    def configure_callbacks(self) -> list[L.Callback]:
-        present = {type(callback) for callback in self.trainer.callbacks}  # type: ignore[attr-defined]
-        return [callback() for callback in callbacks.CALLBACKS if callback not in present]
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import lightning as L
 import torch
+from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.utilities.types import STEP_OUTPUT
 from torch import Tensor
 from torchmetrics import Metric
@@ -109,4 +110,12 @@ class MeasureFamiliarity(L.Callback):
             model.familiar = familiarity.measure_on_loaders(model, trainer)
 
 
-CALLBACKS: list[type[L.Callback]] = [CheckImageSize, PrepareStep, LogReturnedLoss, MeasureFamiliarity]
+def attach(trainer: L.Trainer) -> None:
+    """Add those that the Trainer lacks, after the user's and before any that saves.
+
+    configure_callbacks would do the same, but a subclass that adds its own callbacks there would replace these.
+    """
+    present = trainer.callbacks  # type: ignore[attr-defined]
+    ours = (CheckImageSize, PrepareStep, LogReturnedLoss, MeasureFamiliarity)
+    index = next((index for index, callback in enumerate(present) if isinstance(callback, Checkpoint)), len(present))
+    present[index:index] = [callback() for callback in ours if callback not in map(type, present)]

@@ -8,7 +8,7 @@ import lightning as L
 import torch
 import torch.nn.functional as F
 from lightning.pytorch.utilities.seed import isolate_rng
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..data.batches import EvalBatches
 from ..data.loaded import LoadedData
@@ -48,7 +48,7 @@ def measure_on_loaders(model: "BaseClassifier", trainer: L.Trainer) -> Reference
     def first(loader: Iterable[Batch], images: int) -> Iterator[Batch]:
         for batch in loader:
             batch = trainer.strategy.batch_to_device(model.on_before_batch_transfer(batch, 0))
-            if images <= 0 or not isinstance(batch, list | tuple):
+            if images <= 0 or not (isinstance(batch, list | tuple) and isinstance(batch[0], Tensor)):
                 return
             images -= len(batch[0])
             yield batch[0], batch[1]
@@ -67,22 +67,28 @@ def measure(model: "BaseClassifier", train: Iterable[Batch], val: Iterable[Batch
     layers = model.find_head().layers if model.flags_unfamiliar else []
     if not layers:
         return None
-
-    @torch.no_grad()
-    def features(images: Tensor) -> Tensor:
-        with recording(layers[0]) as recorded:
-            model.evaluate(images, tta=False)
-        return F.normalize(recorded[0].float()).cpu()
-
-    parts = [(features(images), targets.cpu()) for images, targets in train]
-    if not parts:
+    train_pass, val_pass = (features_of(model, layers[0], batches) for batches in (train, val))
+    if not (train_pass and val_pass):
         return None
-    train_features, targets = map(torch.cat, zip(*parts, strict=True))
-    sums = torch.zeros(len(model.spec.classes), train_features.shape[1])
-    sums.index_add_(0, targets if targets.ndim == 1 else targets.argmax(dim=1), train_features)
+    features, targets = train_pass
+    sums = torch.zeros(len(model.spec.classes), features.shape[1])
+    sums.index_add_(0, targets if targets.ndim == 1 else targets.argmax(dim=1), F.normalize(features))
     means = F.normalize(sums).half()
-    similarities = torch.cat([similarity(features(images), means) for images, _ in val])
-    return {"means": means, "threshold": threshold(similarities)}
+    return {"means": means, "threshold": threshold(similarity(val_pass[0], means))}
+
+
+@torch.no_grad()
+def features_of(model: "BaseClassifier", head: nn.Module, batches: Iterable[Batch]) -> tuple[Tensor, Tensor] | None:
+    """(features, targets) on the CPU. None if there are no batches, or if an edited `forward` goes around the head."""
+    features, targets = [], []
+    for images, batch_targets in batches:
+        with recording(head) as recorded:
+            model.evaluate(images, tta=False)
+        if not recorded:
+            return None
+        features.append(recorded[0].float().cpu())
+        targets.append(batch_targets.cpu())
+    return (torch.cat(features), torch.cat(targets)) if features else None
 
 
 def threshold(similarities: Tensor) -> Tensor:
