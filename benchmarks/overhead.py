@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 
 from project import Classifier, fit
+from project.model.inputs import train_size
 
 from .common import parser_with_root
 
@@ -36,6 +37,7 @@ class BareLoop(L.Callback):
 
     def on_train_batch_start(self, trainer: Any, model: Any, batch: Any, batch_idx: int) -> None:
         if batch_idx % self.TURN == 0:
+            model.adapter.train_size = train_size(model, trainer.global_step, trainer.current_epoch)
             started = now(model.device)
             for _ in range(min(self.TURN, trainer.num_training_batches - batch_idx)):
                 self.step(model, bf16=trainer.precision == "bf16-mixed")
@@ -76,7 +78,7 @@ def train(probe: L.Callback, *options: object) -> float:
 
 
 def one_epoch(*options: object) -> tuple[float, float, float]:
-    """(the share of the bare loop's speed that a run keeps, its time in bare steps, batching's share of a step)."""
+    """(a run's speed over the bare loop's, its time in bare steps, batching's fraction of a step)."""
     bare = BareLoop()
     seconds = train(bare, *options, "--trainer.max_epochs", 1) - bare.seconds
     return bare.seconds / seconds, seconds / (bare.seconds / bare.steps), bare.batching_seconds / bare.seconds
