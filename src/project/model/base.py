@@ -96,11 +96,11 @@ class BaseClassifier(L.LightningModule):
         self.adapter = Adapter(spec, self.architecture.input_spec(spec))
         self.starts_from = starting.read(weights) if weights else None
         self.new_classes = torch.zeros(len(spec.classes), dtype=torch.bool)  # those that a pretrained head lacks
-        self.is_fine_tuning = bool(weights) or (pretrained and self.architecture.is_pretrained)
+        self.is_fine_tuning = bool(weights) or (self.hparams.pretrained and self.architecture.is_pretrained)
         self.trained_images: TrainedImages | None = None
         self.flags_unfamiliar = self.is_fine_tuning and self.architecture.is_pretrained
         self.familiar: Reference | None = None
-        self.register_buffer("temperature", torch.tensor(float(temperature)))
+        self.register_buffer("temperature", torch.tensor(float(self.hparams.temperature)))
         self.register_buffer("class_weights", torch.ones(len(spec.classes)), persistent=False)
         self.best_temperature = Temperature()
         self.returned_loss = callbacks.ReturnedLoss()  # here, because resume restores the metrics of a module
