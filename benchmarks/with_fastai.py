@@ -44,7 +44,7 @@ class Clock(fastai.Callback):
 
 def trained(folder: Path, rate: float) -> Any:
     net = nets.find(yaml.safe_load(recipes.find("finetune").read_text())["model"]["net"])
-    size, has_val = net.inputs()["image_size"], (folder / "val").exists()
+    size, has_val = net.data_options()["image_size"], (folder / "val").exists()
     where = {"path": folder, "valid": "val"} if has_val else {"path": folder / "train", "valid_pct": 0.1}
     transforms = {"item_tfms": fastai.Resize(size, "squish"), "batch_tfms": fastai.aug_transforms()}
     fastai.set_seed(0)

@@ -66,5 +66,5 @@ def test_callbacks_may_be_objects_and_a_resume_without_them_says_so(capsys):
 
 def test_importing_the_package_does_not_import_torch():
     assert (
-        subprocess.run([sys.executable, "-c", "import sys, project; sys.exit('torch' in sys.modules)"]).returncode == 0
+        subprocess.run([sys.executable, "-c", "import project, sys; sys.exit('torch' in sys.modules)"]).returncode == 0
     )
