@@ -96,7 +96,7 @@ class Examination:
             elif index in outvoted:
                 yield index, "a copy of it has another label"
             elif self.doubt[index] > SUSPECT_DOUBT:
-                yield index, f"thumbnails like {self.row(index)['suggested']}"
+                yield index, f"looks like {self.row(index)['suggested']}"
 
 
 def load_source(options: SourceOptions) -> Source:
