@@ -55,7 +55,7 @@ def looks(files: list[bytes]) -> np.ndarray:
 
 
 def measure(folder: Path) -> dict[str, str]:
-    paths = walk(folder).all_pictures()
+    paths = sorted(map(Path, walk(folder).all_pictures()))
     files = list(dict.fromkeys(path.read_bytes() for path in paths))
     originals, images = looks(files), [Image.open(io.BytesIO(file)).convert("RGB") for file in files]
     merged = set(itertools.chain(*likeness.copies(originals)))

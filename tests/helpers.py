@@ -16,6 +16,7 @@ import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
+from project import ImageData
 from project.data.sources import demo
 
 REPOSITORY = Path(__file__).parents[1]
@@ -51,6 +52,35 @@ def make_easy_folder(path):
             pixels = chance.integers(lowest, lowest + 100, size=(16, 16, 3), dtype=np.uint8)
             Image.fromarray(pixels).save(path / name / f"{number}.png")
     return path
+
+
+def make_pets(folder, count=12, first=0, name="p{}.png"):
+    """Different small pictures, as rows of (name, cat or dog)."""
+    rows = []
+    for number in range(first, first + count):
+        path = Path(folder, name.format(number))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        chance = np.random.default_rng([number, *str(folder).encode()])
+        Image.fromarray(chance.integers(256, size=(16, 16, 3), dtype=np.uint8)).save(path)
+        rows.append((name.format(number), ("cat", "dog")[number % 2]))
+    return rows
+
+
+def write_table(path, header, rows, separator=","):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    lines = [*([header.split(",")] if header else []), *rows]
+    Path(path).write_text("".join(separator.join(map(str, cells)) + "\n" for cells in lines), "utf-8")
+    return str(path)
+
+
+def understood(source, **options):
+    """{file name: (label, split)}, as a source was read."""
+    read = ImageData(str(source), **options).loaded.source
+    return {
+        Path(item).name if Path(item).is_absolute() else item: (read.classes[label], name)
+        for name, split in read.splits.items()
+        for item, label in zip(split.items, split.labels.tolist(), strict=True)
+    }
 
 
 def copy_repository(path):
@@ -112,7 +142,8 @@ def assert_same_run(one, other):
     references = [checkpoint(run).get("familiar") or {} for run in (one, other)]
     assert same_weights(*references)
     assert [row | {"seconds": 0} for row in rows(one)] == [row | {"seconds": 0} for row in rows(other)]
-    assert summary(one) | {"train_seconds": 0} == summary(other) | {"train_seconds": 0}
+    aside = {"train_seconds": 0, "reading": None}  # the reading has the files' paths
+    assert summary(one) | aside == summary(other) | aside
     assert curves(one) == curves(other)
     for tag, curve in curves(other).items():
         steps = [step for step, _ in curve]

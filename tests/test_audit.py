@@ -63,6 +63,20 @@ def test_it_finds_wrong_labels_copies_and_blanks(run, faulty):
     check_findings(run)
 
 
+def test_a_rare_class_and_a_class_of_dark_frames_are_not_suspects(run, faulty):
+    Path("set/train/dark").mkdir(), Path("set/train/rare").mkdir()
+    for number in range(12):
+        Image.fromarray(np.random.default_rng(number).integers(3, size=(32, 32), dtype="u1")).save(
+            f"set/train/dark/{number}.png"
+        )
+    for number in (20, 22, 24):  # nothing tells them from a large class
+        Path(f"set/train/across/={number}.png").rename(f"set/train/rare/={number}.png")
+    run("audit", "--data.source", "set")
+    suspects = read_csv("audit/suspects.csv")
+    assert "blank" in stems(suspects)
+    assert not {row["label"] for row in suspects} & {"dark", "rare"}
+
+
 @pytest.mark.slow
 def test_so_do_pretrained_features(run, faulty, monkeypatch):
     monkeypatch.setattr(examination, "MANY", 1000)

@@ -192,3 +192,11 @@ def test_the_faster_linear_layer_gives_the_same_values_and_gradients():
     torch.testing.assert_close(*results)
     sum(result.square().sum() for result in results).backward()
     torch.testing.assert_close(plain.weight.grad, faster.weight.grad)
+
+
+def test_weights_bring_their_mirroring_and_resizing_unless_those_are_given(fit):
+    fit("--name", "first", "--data.flip", "false", "--data.resize", "pad")
+    fit("--name", "kept", "--weights", "first")
+    fit("--name", "given", "--weights", "first", "--data.flip", "true")
+    specs = [checkpoint(name)["spec"] for name in ("kept", "given")]
+    assert [(spec["flip"], spec["resize"]) for spec in specs] == [(False, "pad"), (True, "pad")]

@@ -187,6 +187,33 @@ def test_a_failure_while_decoding_leaves_no_bad_cache(fit, monkeypatch):
     assert_same_run("fresh", "after")
 
 
+def test_a_failed_append_after_the_pixels_were_deleted_serves_no_other_files(photos, monkeypatch):
+    def pixels():
+        train = ImageData(photos).splits["train"]
+        return train.images[train.rows]
+
+    def full_disk(descriptor):
+        if os.fstat(descriptor).st_size > 10**5:
+            raise OSError("No space left on device")
+
+    before = pixels()
+    next(Path("data").rglob("*.uint8")).unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full_disk)
+        with pytest.raises(OSError, match="No space"):
+            ImageData(make_folder(Path("other"), seed=3)).load()
+    assert torch.equal(pixels(), before)
+
+
+def test_a_cache_that_would_not_fit_is_refused_before_decoding(fit, monkeypatch):
+    usage = shutil.disk_usage(".")
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=50_000))
+        assert re.search("49 decoded images need 128kB .* has 50.0kB free", fit(status=2))
+    assert cache_size() == 0
+    assert "which takes 128kB" in fit(*CHECK)
+
+
 def test_a_read_only_root_sends_the_cache_elsewhere(fit, monkeypatch, tmp_path):
     Path("data").mkdir()
     access = os.access

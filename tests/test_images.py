@@ -114,6 +114,54 @@ def test_deep_colour_keeps_its_contrast(name, write):
     assert difference(name, PICTURE) == 0
 
 
+@pytest.mark.parametrize("kind", ["u1", "u2"])
+@pytest.mark.parametrize("form", ["imagej", "pages", "series"])
+def test_three_planes_are_rgb_and_five_are_refused(kind, form):
+    def write(planes):
+        if form == "imagej":
+            return tifffile.imwrite("a.tif", planes, imagej=True, metadata={"axes": "CYX"})
+        with tifffile.TiffWriter("a.tif") as file:
+            for plane in planes:
+                file.write(plane, metadata={} if form == "series" else None)
+
+    planes = np.moveaxis(np.asarray(PICTURE), 2, 0).astype(kind) * (np.iinfo(kind).max // 255)
+    write(planes)
+    assert difference("a.tif", PICTURE) == 0
+    write(planes[[0, 1, 2, 0, 1]])
+    with pytest.raises(Unreadable, match="has 5 pages"):
+        decode(Path("a.tif"))
+
+
+def test_a_channel_that_is_not_alpha_is_refused():
+    bands = np.dstack([np.asarray(PICTURE), RAMP])
+    tifffile.imwrite("a.tif", bands, photometric="rgb", extrasamples=["unspecified"])
+    with pytest.raises(Unreadable, match="has 4 channels"):
+        decode(Path("a.tif"))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_preview_page_and_later_frames_are_left_out_with_a_word(order):
+    first, second = [PICTURE, PICTURE.reduce(4)][::order]
+    first.save("a.tif", save_all=True, append_images=[second])
+    PICTURE.save("a.gif", save_all=True, append_images=[PICTURE.rotate(180)])
+    assert difference("a.tif", PICTURE) == 0
+    remarks = [prepare(Path(name), Decoding(16, "squash")).remark for name in ("a.tif", "a.gif")]
+    assert ("preview" in remarks[0], "one frame" in remarks[1]) == (True, True)
+
+
+@pytest.mark.parametrize("kind", ["u1", "u2"])
+def test_min_is_white(kind):
+    tifffile.imwrite("a.tif", ~(RAMP.astype(kind) * (np.iinfo(kind).max // 255)), photometric="miniswhite")
+    assert difference("a.tif", Image.fromarray(RAMP)) == 0
+
+
+def test_a_heic_thumbnail_never_stands_for_the_picture():
+    photo = Image.effect_noise((1024, 768), 60).convert("RGB")
+    photo.save("plain.heic", quality=50), photo.save("phone.heic", quality=50, thumbnails=[512])
+    plain, phone = (prepare(Path(name), Decoding(64, "squash")).pixels for name in ("plain.heic", "phone.heic"))
+    assert np.array_equal(plain, phone)
+
+
 def odd_exif(tag, kind):
     turned = struct.pack("<HHIHH", 274, 3, 1, 6, 0)
     return b"Exif\0\0II*\0\x08\0\0\0\2\0" + turned + struct.pack("<HHI4s", tag, kind, 3, b"72") + bytes(4)

@@ -3,6 +3,7 @@
 import re
 import shutil
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,9 @@ import pytest
 import torch
 from PIL import Image, ImageDraw, ImageEnhance
 
-from project import ImageData
+from project import Classifier, ImageData
 
-from .helpers import LOGS, REPOSITORY, checkpoint, read_csv
+from .helpers import LOGS, REPOSITORY, checkpoint, read_csv, stock, write_table
 
 
 def blotches(seed):
@@ -139,3 +140,35 @@ def test_a_format_1_checkpoint_says_that_it_has_no_record_or_recovers_one(run):
     Path("photos/owls/0.jpg").unlink()
     assert "no record" in run("validate", "--ckpt_path", "old.ckpt")
     assert "no record" in run(*again, "--trainer.fast_dev_run", "true")
+
+
+def test_a_stock_trainer_that_resumes_on_other_images_remembers_the_first(run):
+    def train(folder, epochs, start=None):
+        data, trainer = ImageData(folder, image_size=16, min_batches=0), stock(max_epochs=epochs)
+        trainer.fit(Classifier(data.spec, net="fast-small"), data, ckpt_path=start)
+        return trainer.checkpoint_callback.best_model_path
+
+    path = train(write("other", range(100, 120)), 2, start=train(write(), 1))
+    assert "Left out 36 of the 40" in run("test", "--ckpt_path", path, "--data.source", "set")
+
+
+def test_a_format_1_run_on_large_jpegs_is_remembered_by_test_and_by_weights(fit, run):
+    write(seeds=range(12), change=lambda image: noisy(image).resize((1100, 1100), Image.Resampling.NEAREST))
+    data = ImageData("set", image_size=16, resize="crop", min_batches=0)
+    spec, trainer = data.load(replace(data.spec, format=1)).spec, stock(max_epochs=1)
+    trainer.fit(Classifier(spec, net="fast-small"), data)
+    saved = torch.load(trainer.checkpoint_callback.best_model_path, weights_only=True)
+    torch.save({key: value for key, value in saved.items() if key != "seen"}, "old.ckpt")
+    shutil.copytree("set", "more")
+    write("more", range(12, 14))
+    assert "Left out 10 of the 14" in run("test", "--ckpt_path", "old.ckpt", "--data.source", "more")
+    fit("--weights", "old.ckpt", "--data.source", write("other", range(100, 120)), "--model.lr", 0.01)
+    assert "Left out 10 of the 14" in run("test", "--ckpt_path", "best", "--data.source", "more")
+
+
+def test_an_excluded_image_takes_its_copies_along_and_never_a_whole_class(fit):
+    shutil.copy(Path(write(), "a/0.jpg"), "set/a/again.jpg")
+    options = ["--data.source", "set", "--data.val_fraction", 0, "--trainer.fast_dev_run", "true", "--data.exclude"]
+    assert "39 train" in fit(*options, write_table("out.csv", "item", [["a/0.jpg"]]))
+    everything = write_table("out.csv", "item", [[f"a/{seed}.jpg"] for seed in range(0, 40, 2)])
+    assert "no training image of: a" in fit(*options, everything, status=2)

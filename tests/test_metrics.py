@@ -106,9 +106,9 @@ def test_compare_and_the_report_show_it(fit, run):
     assert re.search(r"val_skill .* test_skill .*\nhigh .* 0.9300 .* 0.7700", run("compare"))
     assert float(read_csv("runs.csv")[0]["val_skill"]) == pytest.approx(0.93)
     assert "Unknown metric" in run("compare", "--model.monitor", "val_other", status=2)
-    for split, value in {"test": "0.7700", "val": "0.9300"}.items():
+    for split, folder, value in [("test", "report", "0.7700"), ("val", "report-val", "0.9300")]:
         run("report", "--split", split)
-        page = (LOGS / "high" / "report" / "index.html").read_text("utf-8")
+        page = (LOGS / "high" / folder / "index.html").read_text("utf-8")
         assert f"skill</bdi> <b>{value}" in page
         assert 'alt="Valid skill"' in page
 

@@ -9,27 +9,29 @@ from PIL import Image
 from project import load
 from project.storage.run_folder import exclusive
 
-from .helpers import LOGS, make_folder, read_csv, summary
+from .helpers import LOGS, files, make_folder, read_csv, summary
 
 pytest.importorskip("project.extras.findings")
 
 
-def page(name):
-    return (LOGS / name / "report" / "index.html").read_text(encoding="utf-8")
+def page(name, folder="report", file="index.html"):
+    return (LOGS / name / folder / file).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize(("options", "split", "count"), [([], "test", 21), (["--split", "val"], "val", 5)])
-def test_the_report_has_the_runs_figures_and_stands_alone(run, trained, options, split, count):
+@pytest.mark.parametrize(
+    ("options", "split", "count", "folder"), [([], "test", 21, "report"), (["--split", "val"], "val", 5, "report-val")]
+)
+def test_the_report_has_the_runs_figures_and_stands_alone(run, trained, options, split, count, folder):
     with exclusive(trained):  # as while it trains
         run("report", *options)
-    text, result = page("done"), summary("done")
+    text, result = page("done", folder), summary("done")
     assert f"Accuracy <b>{result[f'{split}_acc']:.2%}" in text
     assert f"Loss <b>{result[f'{split}_loss']:.4f}" in text
     assert re.search(f"best.ckpt.*epoch {result['best_epoch']}.*{split}.* split.*{count} images", text)
     assert {source[:11] for source in re.findall(r'(?:src|href)="(.*?)"', text)} == {"data:image/"}
     for name in ("loss", "accuracy", "confusion", "mistakes"):
-        Image.open(trained / "report" / f"{name}.png").verify()
-    rows = read_csv(trained / "report" / "predictions.csv")
+        Image.open(trained / folder / f"{name}.png").verify()
+    rows = read_csv(trained / folder / "predictions.csv")
     assert (len(rows), list(rows[0])) == (count, ["item", "true", "label", "probability"])
     for row, answer in zip(rows, load(trained).predict([row["item"] for row in rows]), strict=True):
         assert (row["true"], row["label"]) == (Path(row["item"]).parent.name, answer.label)
@@ -73,12 +75,17 @@ def test_without_its_data_or_a_checkpoint_a_report_says_what_is_missing(fit, run
     assert "are missing" not in page("version_0")
     shutil.rmtree(LOGS / "version_0" / "checkpoints")
     run("report")
+    run("report")
     assert "no checkpoint yet" in page("version_0")
+    assert "Accuracy <b>" in page("version_0", file="index-earlier.html")
 
 
-def test_the_training_split(run, trained):
+def test_the_training_split_goes_beside_the_usual_report(run, trained):
+    run("report")
+    before = files(trained / "report")
     run("report", "--split", "train")
-    assert all(text in page("done") for text in ("training split</b>, 44 images", "flatter"))
+    assert all(text in page("done", "report-train") for text in ("training split</b>, 44 images", "flatter"))
+    assert files(trained / "report") == before
 
 
 @pytest.mark.parametrize("temperature", [0.01, 100])

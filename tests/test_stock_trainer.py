@@ -15,7 +15,7 @@ from torchvision.transforms import v2
 
 from project import Classifier, ImageData, Spec, load, nets
 
-from .helpers import SEED, checkpoint, same_weights, stock, summary
+from .helpers import SEED, checkpoint, make_folder, same_weights, stock, summary
 
 TINY = "timm/test_resnet.r160_in1k"
 
@@ -213,3 +213,14 @@ def test_mixup_can_be_dropped_into_the_training_step():
     trainer.fit(Mixing(Spec("ab", 16), net="fast-small"), OtherData(None))
     assert trainer.callback_metrics["val_acc"] > 0.9
     assert trainer.callback_metrics["train_acc"] > 0.7
+
+
+def test_predict_gives_every_image_in_the_order_of_its_items(trained, trained_once):
+    model, predictor = Classifier.load_from_checkpoint(trained / "checkpoints" / "best.ckpt"), load(trained)
+    for source, count in [(make_folder(Path("new"), seed=5), 49), (trained_once / "photos", 21)]:
+        data = ImageData(source)
+        probabilities = torch.cat(stock().predict(model, data))
+        assert [Path(item).name for item in data.predict_items[:3]] == ["0.png", "1.png", "2.png"]
+        expected = [answer.probability for answer in predictor.predict(data.predict_items)]
+        assert len(expected) == count
+        assert probabilities.amax(dim=1).tolist() == pytest.approx(expected, abs=1e-5)

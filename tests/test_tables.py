@@ -1,4 +1,4 @@
-"""Tables and hub data sets give the run that the same images in class folders give."""
+"""Tables give the run that the same images in class folders give."""
 
 import shutil
 from pathlib import Path
@@ -8,7 +8,7 @@ import pytest
 from project import ImageData
 from project.data.sources import listing
 
-from .helpers import checkpoint, make_folder, same_weights, summary
+from .helpers import checkpoint, make_folder, same_weights
 
 LABELS = ["007", "NA", "crème brûlée"]
 ROWS = [(f"pic {label}-{number}", name) for label, name in enumerate(LABELS) for number in range(4)]
@@ -92,14 +92,14 @@ def test_lists_beside_class_folders_are_a_second_reading_unless_they_agree(fit, 
 
 @pytest.mark.parametrize("head", ["file,label", ""])
 def test_bad_rows_are_listed_by_line(fit, expected, head):
-    bad = [("gone", "NA"), ("pic 0-0", ""), ("pic 0-1", "NA"), ("pic 0-2", "NA;007"), ("pic 0-3", "NA,007")]
+    bad = [("gone", "NA"), ("pic 0-0", ""), ("pic 0-1", "NA")]
     path, first = table(head, "images/{stem}.png,{label}", [bad[0], *ROWS, *bad[1:]]), 1 + bool(head)
     output = fit("--data.source", path, status=2)
     assert f"line {first}: there is no file 'images/gone.png'" in output
     assert f"line {first + 13}: images/pic 0-0.png has no label" in output
     assert f"line {first + 14}: images/pic 0-1.png is 'NA' here and '007' on line {first + 2}" in output
-    assert output.count("one label for each image is the limit") == 3
-    assert fingerprint(path, skip_unreadable=True) == expected
+    Path("folders/007/1.png").unlink()  # neither of its two labels can be trusted
+    assert fingerprint(path, skip_unreadable=True) == fingerprint("folders") != expected
 
 
 @pytest.mark.parametrize("limit", ["MAX_IMAGES", "MAX_CLASSES"])
@@ -108,32 +108,3 @@ def test_limits_are_refused_before_decoding(fit, expected, monkeypatch, limit):
     output = fit("--data.source", table("file,label", "{stem},{label}"), status=2)
     assert "limit" in output
     assert "Decoding" not in output
-
-
-def write_hub_copy(folder, **more_columns):
-    datasets = pytest.importorskip("datasets")
-    names = LABELS[::-1]
-    features = {"img": datasets.Image(), **{key: datasets.ClassLabel(names=names) for key in ["label", *more_columns]}}
-    images = [{"bytes": Path(f"set/images/{stem}.png").read_bytes(), "path": None} for stem, _ in ROWS]
-    for split, labels in [("train", [names.index(label) for _, label in ROWS]), ("test", [-1] * len(ROWS))]:
-        part = datasets.Dataset.from_dict({"img": images, "label": labels, **more_columns}, datasets.Features(features))
-        part.to_parquet(f"{folder}/data/{split}-00000-of-00001.parquet")
-
-
-def test_a_hub_data_set_with_an_unlabelled_test_split(fit, run, expected):
-    write_hub_copy("copy")
-    assert "split test, which has no labels" in fit("--data.source", "copy")
-    assert summary("version_0")["data_fingerprint"] == expected
-    assert "test_acc" not in summary("version_0")
-    assert "Validation accuracy" in run("validate", "--ckpt_path", "best")
-
-
-def test_a_hub_name_goes_to_the_library_and_several_labels_ask_for_the_option(fit, expected, monkeypatch):
-    write_hub_copy("copy", coarse_label=[0, 1] * 6)
-    datasets, asked = pytest.importorskip("datasets"), []
-    load = datasets.load_dataset
-    monkeypatch.setattr(datasets, "load_dataset", lambda name, **kwargs: asked.append(name) or load("copy", **kwargs))
-    assert "--data.label_column coarse_label" in fit("--data.source", "hf:owner/pets", status=2)
-    assert fingerprint("hf:owner/pets", label_column="label") == expected
-    assert asked == ["owner/pets"] * 2
-    assert "hf:OWNER/NAME" in fit("--data.source", "hf:../up", status=2)

@@ -47,6 +47,7 @@ NOT_NEGATIVE = must_be("0 or more", lambda value: 0 <= value < math.inf)
 BELOW_ONE = must_be("from 0 to below 1", lambda value: 0 <= value < 1)
 FRACTION = must_be("above 0 and at most 1", lambda value: 0 < value <= 1)
 FRACTIONS = must_be("fractions above 0 and at most 1", lambda values: all(0 < value <= 1 for value in values))
+RISING_PAIR = must_be("[black, white]", lambda pair: len(pair) == 2 and -math.inf < pair[0] < pair[1] < math.inf)
 
 
 def check_arguments(owner: type, group: str, arguments: Options) -> None:

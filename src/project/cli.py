@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,7 +18,14 @@ from .predict import Prediction, Predictor
 from .runs import process, scoring
 from .runs.trainer import build_trainer
 from .storage.files import replacing, write_csv
+from .storage.outputs import add_overwrite_option, require_replaceable
 from .storage.run_folder import Run
+
+# How the files that `write` makes begin.
+OWN_OUTPUT = re.compile(
+    rb"path,label,probability,error(,label_\d+,probability_\d+)*(,unfamiliar)?\r?\n"
+    rb'|\[\s*\{\s*"path": .*,\s+"label": .*,\s+"probability": [^,]*,\s+"error": '
+)
 
 
 def fit(args: list[str]) -> Run | None:
@@ -54,6 +62,10 @@ def add_device_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="cpu, cuda, cuda:1 or mps; by default the best that works")
 
 
+def number_list(text: str) -> list[float]:
+    return [float(number) for number in text.strip("[] ").split(",")]
+
+
 def predict(args: list[str]) -> None:
     """Classify image files, and the images in folders."""
     parser = checkpoint_parser("predict", predict.__doc__)
@@ -62,11 +74,21 @@ def predict(args: list[str]) -> None:
     parser.add_argument("--output", type=Path, metavar="FILE", help="write a .csv or .json file instead of printing")
     add_device_option(parser)
     parser.add_argument("--heatmaps", type=Path, metavar="DIR", help="also write pictures of where the model looked")
+    parser.add_argument(
+        "--data.pixel_range",
+        dest="pixel_range",
+        type=number_list,
+        metavar="[BLACK,WHITE]",
+        help="for files of more than 8 bits, if training had none",
+    )
+    add_overwrite_option(parser)
     options = parser.parse_intermixed_args(args)
     output = options.output and options.output.expanduser()
     require(not output or output.suffix.lower() in (".csv", ".json"), "--output must end in .csv or .json.")
-    predictor = Predictor(options.ckpt_path, options.name).on_best_device(options.device)
+    predictor = Predictor(options.ckpt_path, options.name, options.pixel_range).on_best_device(options.device)
     print(f"Checkpoint: {predictor.saved.path}")
+    if output and not options.overwrite:
+        require_replaceable(output, OWN_OUTPUT, predictor.saved.path, predictor.saved.data)
     files = [file for path in options.paths for file in files_at(path)]
     require(files, f"There are no images in {', '.join(options.paths)}.")
     failures: list[Prediction] = []

@@ -14,6 +14,10 @@ class InputError(ValueError):
     """A bad option or file: exit status 2."""
 
 
+class NotFound(InputError):
+    """A source lacks the table, the column or the files that were looked for."""
+
+
 class Diverged(RuntimeError):
     """The loss or the weights are no longer finite: exit status 1."""
 

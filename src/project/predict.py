@@ -1,7 +1,8 @@
 """From pictures to predictions with a checkpoint, which is the only file needed."""
 
+import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -47,17 +48,23 @@ class Prediction:
         return row | {"unfamiliar": self.unfamiliar}
 
 
-def load(ref: str | PathLike[str]) -> "Predictor":
-    """Open a checkpoint file, a run folder, "best" or "last", ready to `.predict(...)`."""
-    return Predictor(ref)
+def load(ref: str | PathLike[str], pixel_range: Sequence[float] | None = None) -> "Predictor":
+    """Open a checkpoint file, a run folder, "best" or "last", ready to `.predict(...)`.
+
+    `pixel_range` is the black and white of files of more than 8 bits, for a model that was trained on none.
+    """
+    return Predictor(ref, pixel_range=pixel_range)
 
 
 class Predictor(torch.nn.Module):
     """A checkpoint's whole path from pixels to probabilities."""
 
-    def __init__(self, ref: str | PathLike[str], name: str | None = None) -> None:
+    def __init__(
+        self, ref: str | PathLike[str], name: str | None = None, pixel_range: Sequence[float] | None = None
+    ) -> None:
         super().__init__()
         self.saved = checkpoint.read(find_checkpoint(fspath(ref), name))
+        self.saved.take_pixel_range(pixel_range)
         self.spec, self.model = self.saved.spec, Classifier.load_from_checkpoint(self.saved)
         self.classes = self.spec.classes
         self.head = self.model.find_head()  # now, because it takes gradients
@@ -128,6 +135,9 @@ class Predictor(torch.nn.Module):
             images = list(in_parallel(partial(prepare, decoding=self.spec.decoding), batch))
             pixels = self.spec.crop(torch.from_numpy(np.stack([image.pixels for image in images])))
             paths = [str(source) if isinstance(source, Path) else None for source in batch]
+            for path, image in zip(paths, images, strict=True):
+                if image.remark:
+                    print(f"In {path or 'an image'}, {image.remark}.", file=sys.stderr)
             yield paths, images, pixels.to(self.model.temperature.device)
 
     def on_best_device(self, name: str = "auto") -> "Predictor":

@@ -17,7 +17,7 @@ class Decoding:
     size: int
     resize: str
     pixel_range: tuple[float, ...] | None = None
-    format: int = 2
+    format: int = 3
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Spec:
     as_given: bool = False  # whether even a pretrained net takes this size and normalisation, unconverted
     resize: str = "squash"  # how a picture becomes square: squash, pad or crop
     pixel_range: tuple[float, ...] | None = None  # black and white in files of more than 8 bits
-    format: int = 2  # whose rules read the files; see storage/format1.py
+    format: int = 3  # whose rules read the files: a model goes on getting the pixels that it was trained on
     task: str = "single_label"  # a name in tasks.TASKS
 
     def __post_init__(self) -> None:

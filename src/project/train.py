@@ -8,13 +8,22 @@ import lightning as L
 from .config import plan as planning
 from .config.keywords import as_flags, split_objects
 from .config.resuming import START_ANEW
+from .data import loading
 from .data.datamodule import ImageData
-from .data.loading import recover_trained_images
-from .errors import require
+from .data.options import SourceOptions
+from .data.pictures.tiff import AS_IN_FORMAT_2
+from .data.trained_images import NO_RECORD
+from .errors import InputError, require
 from .module import Classifier
 from .runs import lifecycle, process
 from .runs.trainer import build_trainer
+from .storage.checkpoint import Checkpoint
 from .storage.run_folder import Run, flatten
+
+READ_OTHERWISE = (
+    "If the files are as they were, the release that began this run misread them, so it can't resume. "
+    "Its checkpoints still predict."
+)
 
 
 def fit(
@@ -65,19 +74,32 @@ def train(plan: planning.Plan, objects: Mapping[str, object]) -> Run:
 def load_data(plan: planning.Plan) -> ImageData:
     data = ImageData(**plan.config.data.as_dict(), seed=plan.config.seed_everything)
     if plan.saved:
-        print(f"Resuming from {plan.saved.path}")
-        data.load(plan.saved.spec, plan.saved.trained_images)
-        then, now = plan.saved.contents["data_fingerprint"], data.loaded.fingerprint
-        require(then == now, f"The data has changed: its fingerprint was {then}, and is {now}.\n{START_ANEW}")
-        same = plan.saved.contents.get("excluded") == data.loaded.excluded
-        require(same, f"--data.exclude no longer leaves out the same images.\n{START_ANEW}")
-        return data
-    data.load(plan.spec, recover_trained_images(plan.weights, data.hparams.source) if plan.weights else None)
+        return resumed(data, plan.saved)
+    trained = plan.weights and loading.recover_trained_images(plan.weights, SourceOptions.among(data.hparams))
+    if plan.weights and not trained:
+        print(NO_RECORD)
+    data.load(plan.spec, trained or None)
     require(
         "val" not in data.loaded.emptied,
         "--weights has trained on all the validation images, so none is left to score. "
         "Add new images, or train without validation: --data.val_fraction 0, and no val split.",
     )
+    return data
+
+
+def resumed(data: ImageData, saved: Checkpoint) -> ImageData:
+    print(f"Resuming from {saved.path}")
+    advice = START_ANEW if "reading" in saved.contents else f"{READ_OTHERWISE}\n{START_ANEW}"
+    try:
+        loaded = data.serve(loading.load_to_resume(SourceOptions.among(data.hparams), saved), saved.trained_images)
+    except InputError as error:
+        raise InputError(f"The run can't resume. {error}\n{advice}") from error
+    lost_planes = any(AS_IN_FORMAT_2 in note for note in loaded.notes)
+    require(not lost_planes, f"The run can't resume: it decoded the TIFFs named above wrongly.\n{START_ANEW}")
+    then, now = saved.contents["data_fingerprint"], loaded.fingerprint
+    require(then == now, f"The data has changed: its fingerprint was {then}, and is {now}.\n{advice}")
+    same = saved.contents.get("excluded") == loaded.excluded
+    require(same, f"--data.exclude no longer leaves out the same images.\n{START_ANEW}")
     return data
 
 

@@ -47,6 +47,5 @@ FIXED_BY_CHECKPOINT = {
     "data.std",
     "data.flip",
     "data.resize",
-    "data.pixel_range",
     "data.val_fraction",
 }

@@ -96,6 +96,8 @@ def take_inputs_from_weights(plan: Plan) -> None:
         spec = nets.find(net).input_spec(plan.weights.spec)
         inputs: Options = {"image_size": spec.image_size, "mean": list(spec.mean), "std": list(spec.std)}
         inputs["pixel_range"] = spec.pixel_range and list(spec.pixel_range)
+        for name in ("flip", "resize"):  # these have no unset value
+            config.data[name] = config.data[name] if f"data.{name}" in plan.line.given else getattr(spec, name)
     else:
         inputs = nets.find(config.model.net).data_options()
     for name, value in inputs.items():
@@ -116,7 +118,7 @@ def for_scoring(command: str, args: list[str]) -> Plan:
         saved.data or "data.source" in line.given,
         f"{saved.path} was trained with other loaders than ImageData's. Name the images to score with --data.source.",
     )
-    stored = {f"data.{key}": value for key, value in saved.data.items()}
+    stored = {f"data.{key}": value for key, value in saved.data_options(line.given.get("data.source")).items()}
     for key in FIXED_BY_CHECKPOINT & stored.keys():
         require(
             key not in line.given or line.given[key] == stored[key],
@@ -125,5 +127,6 @@ def for_scoring(command: str, args: list[str]) -> Plan:
     resuming.assign(config, {key: value for key, value in stored.items() if key not in line.given})
     resuming.forget_moved_images(line, config)
     check(config)
+    saved.take_pixel_range(line.given.get("data.pixel_range"))
     line.print_if_asked(config)
     return Plan(line, config, root, saved=saved)

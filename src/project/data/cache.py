@@ -5,12 +5,13 @@ There is one cache for each stored size and resize rule. It goes by the files' c
 
 import json
 import os
+import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, Protocol
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pooch
@@ -19,21 +20,18 @@ from filelock import FileLock
 from torch import Tensor
 from tqdm import tqdm
 
+from ..errors import require
 from ..spec import Decoding
 from ..storage.files import replacing, write_text
-from .pictures.depth import Levels
+from .pictures.depth import OWN_RANGE, Levels
 from .pictures.likeness import THUMBNAIL
 from .pictures.prepare import digest, in_parallel, prepare
 
 PIXELS, THUMBNAILS = "uint8", "looks"  # the suffixes of its two arrays' files
+VERSION = 2  # of the index; a cache of another is decoded again
 PixelRange = tuple[float, ...] | None
-
-
-class Sources(Protocol):
-    """Paths, bytes or arrays. A hub data set reads each one only when it is asked for."""
-
-    def __len__(self) -> int: ...
-    def __getitem__(self, index: int, /) -> Path | bytes | np.ndarray: ...
+File = str | Callable[[], bytes]  # a path, or what reads a picture inside a table
+Sources = Sequence[File | np.ndarray]
 
 
 class Outcome(NamedTuple):
@@ -41,6 +39,7 @@ class Outcome(NamedTuple):
     digest: str = ""
     levels: Levels | None = None
     error: str | None = None
+    remark: str | None = None
 
 
 @contextmanager
@@ -62,12 +61,17 @@ class Cache:
         with suppress(FileNotFoundError, ValueError):
             index = json.loads((folder / "index.json").read_bytes())
         self.generation: int = index.get("generation", 0)
+        if index and index.get("version") != VERSION:
+            index, self.generation = {}, self.generation + 1
         self.files: dict[str, list] = index.get("files", {})  # path: [its content, *its stamp]
         self.pathless: set[str] = set(index.get("pathless", []))  # contents that came from memory or a hub
         self.levels: dict[str, list] = index.get("levels", {})  # content: the levels of a file of more than 8 bits
+        self.remarks: dict[str, str] = index.get("remarks", {})  # content: what of the file is not in its pixels
         whole = min(self.path(name).stat().st_size // dtype.itemsize for name, dtype in self.dtypes.items())
         self.rows: list[list[str]] = index.get("rows", [])[:whole]  # [key, digest]
         self.has_changed = False
+        if whole < len(index.get("rows", [])):  # or a failed append would leave other pixels under the lost rows' keys
+            self.save(compact=False)
 
     def path(self, name: str) -> Path:
         path = self.folder / f"{self.generation}.{name}"
@@ -77,66 +81,65 @@ class Cache:
 
     def content_digests(self, sources: Sources) -> list[str]:
         """A digest of each source's bytes. A file is read only if its stamp has changed."""
-        contents = [self.known_content(sources[i]) if isinstance(sources, list) else "" for i in range(len(sources))]
+        contents = list(map(self.known_content, sources))
         new = [index for index, content in enumerate(contents) if not content]
         for index, content in zip(new, in_parallel(lambda index: self.read(sources[index]), new), strict=True):
             contents[index] = content
         return contents
 
-    def known_content(self, source: Path | bytes | np.ndarray) -> str:
-        if not isinstance(source, Path):
+    def known_content(self, source: File | np.ndarray) -> str:
+        if not isinstance(source, str):
             return ""
-        content, *stamp = self.files.get(str(source), [""])
+        content, *stamp = self.files.get(source, [""])
         return content if content and stamp == _stamp(source) else ""
 
-    def read(self, source: Path | bytes | np.ndarray) -> str:
-        if not isinstance(source, Path):
-            content = digest(source if isinstance(source, bytes) else ascii(source.shape).encode() + source.tobytes())
+    def read(self, source: File | np.ndarray) -> str:
+        if not isinstance(source, str):
+            content = digest(source() if callable(source) else ascii(source.shape).encode() + source.tobytes())
             self.has_changed |= content not in self.pathless
             self.pathless.add(content)
             return content
         stamp = _stamp(source)
         try:
-            content = digest(source.read_bytes())
+            content = digest(Path(source).read_bytes())
         except OSError:  # decoding will say why
             return f"unread:{digest(os.fsencode(source))}"
-        self.files[str(source)], self.has_changed = [content, *stamp], True
+        self.files[source], self.has_changed = [content, *stamp], True
         return content
 
-    def get(
-        self, sources: Sources, contents: list[str], pixel_range: PixelRange, measuring: bool = False
-    ) -> list[Outcome]:
+    def get(self, sources: Sources, contents: list[str], pixel_range: PixelRange) -> list[Outcome]:
         """Each source's row, after decoding those that are new.
 
-        While `measuring`, the pixel range is still unknown, so a file of more than 8 bits gets its levels and no row.
+        With OWN_RANGE, a file of more than 8 bits gets its levels and no row, so that a range can be found for all.
         """
+        measured = self.levels if pixel_range == OWN_RANGE else {}
         cached = {key for key, _ in self.rows}
         missing = {
             content: index
             for index, content in enumerate(contents)
-            if self.key(content, pixel_range) not in cached and not (measuring and content in self.levels)
+            if self.key(content, pixel_range) not in cached and content not in measured
         }
-        errors = self.add(sources, missing, pixel_range, measuring)
+        errors = self.add(sources, missing, pixel_range)
         rows = {key: (row, picture) for row, (key, picture) in enumerate(self.rows)}
         outcomes = []
         for content in contents:
             row, picture = rows.get(self.key(content, pixel_range), (-1, ""))
             levels = Levels(*self.levels[content]) if content in self.levels else None
-            outcomes.append(Outcome(row, picture, levels, errors.get(content)))
+            outcomes.append(Outcome(row, picture, levels, errors.get(content), self.remarks.get(content)))
         return outcomes
 
     def key(self, content: str, pixel_range: PixelRange) -> str:
         """A file of more than 8 bits has a row for each pixel range."""
         return f"{content} {pixel_range}" if content in self.levels else content
 
-    def add(
-        self, sources: Sources, indices: dict[str, int], pixel_range: PixelRange, measuring: bool
-    ) -> dict[str, str]:
+    def add(self, sources: Sources, indices: dict[str, int], pixel_range: PixelRange) -> dict[str, str]:
         """Decode and append sources, given as {content: index}. Returns the errors by content."""
         if indices:
-            print(f"Decoding {len(indices):,} images into {self.folder}")
+            self.require_room(len(indices))
         decoding, errors = replace(self.decoding, pixel_range=pixel_range), {}
-        results = in_parallel(lambda index: prepare(sources[index], decoding, identify=True), indices.values())
+        results = in_parallel(
+            lambda index: prepare(_encoded(sources[index]), decoding, identify=True), indices.values()
+        )
         progress = tqdm(results, total=len(indices), disable=None, leave=False)
         with self.appending() as (pixels, thumbnails):
             for content, result in zip(indices, progress, strict=True):
@@ -146,11 +149,23 @@ class Cache:
                 self.has_changed = True
                 if result.levels:
                     self.levels[content] = list(result.levels)
-                if not (measuring and result.levels):
+                if result.remark:
+                    self.remarks[content] = result.remark
+                if not (result.levels and pixel_range == OWN_RANGE):
                     pixels.write(result.pixels.tobytes())
                     thumbnails.write(result.thumbnail)
                     self.rows.append([self.key(content, pixel_range), result.digest])
         return errors
+
+    def require_room(self, images: int) -> None:
+        needed = images * (sum(dtype.itemsize for dtype in self.dtypes.values()) + 300)  # the rest is for the index
+        size, free = (tqdm.format_sizeof(count, "B") for count in (needed, shutil.disk_usage(self.folder).free))
+        require(
+            needed < shutil.disk_usage(self.folder).free,
+            f"{images:,} decoded images need {size} in {self.folder}, and that disk has {free} free. "
+            "Choose another disk with --data.root, or a smaller --data.image_size.",
+        )
+        print(f"Decoding {images:,} images into {self.folder}, which takes {size}")
 
     @contextmanager
     def appending(self) -> Iterator[list[BinaryIO]]:
@@ -169,7 +184,7 @@ class Cache:
                     self.save(compact=len(self.rows) > count)
 
     def save(self, compact: bool) -> None:
-        self.files = {path: entry for path, entry in self.files.items() if entry[1:] == _stamp(Path(path))}
+        self.files = {path: entry for path, entry in self.files.items() if entry[1:] == _stamp(path)}
         live = self.pathless | {content for content, *_ in self.files.values()}
         kept = [row for row, (key, _) in enumerate(self.rows) if key.partition(" ")[0] in live]
         if compact and len(kept) <= len(self.rows) / 2:  # most of it is of files that are gone
@@ -178,8 +193,10 @@ class Cache:
             for name, array in old.items():
                 with replacing(self.path(name), binary=True) as file:
                     file.writelines(array[row].tobytes() for row in kept)
-        index = {name: getattr(self, name) for name in ("generation", "files", "levels", "rows")}
-        write_text(self.folder / "index.json", json.dumps(index | {"pathless": sorted(self.pathless)}))
+        index = {name: getattr(self, name) for name in ("generation", "files", "levels", "remarks", "rows")}
+        write_text(
+            self.folder / "index.json", json.dumps(index | {"version": VERSION, "pathless": sorted(self.pathless)})
+        )
         self.has_changed = False
         for stale in self.folder.glob("[0-9]*.*"):
             if stale.stem != str(self.generation):
@@ -194,10 +211,14 @@ class Cache:
             return torch.from_numpy(self.mapped(PIXELS))
 
 
-def _stamp(file: Path) -> list[int]:
+def _encoded(source: File | np.ndarray) -> Path | bytes | np.ndarray:
+    return Path(source) if isinstance(source, str) else source() if callable(source) else source
+
+
+def _stamp(file: str) -> list[int]:
     """What tells that a file changed. ctime also catches a restored date."""
     try:
-        stat = file.stat()
+        stat = os.stat(file)  # noqa: PTH116
     except OSError:
         return []
     return [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]

@@ -101,8 +101,13 @@ class ImageData(L.LightningDataModule):
         return self.eval_batches("test")
 
     def predict_dataloader(self) -> EvalBatches:
-        """The test images, or where there are none the validation images."""
-        return self.eval_batches("test" if "test" in self.splits else "val")
+        """The test images, or every image if there is no test split, in the order of `predict_items`."""
+        return self.eval_batches("predict")
+
+    @property
+    def predict_items(self) -> list[str]:
+        """The file of each row that `trainer.predict` gives."""
+        return list(self.loaded.split("predict").items)
 
     def train_transform(self, images: Tensor, labels: Tensor, mirrored: Tensor) -> Batch:
         """From stored uint8 images to a training batch. Evaluation uses `spec.eval_input` instead."""
@@ -129,4 +134,4 @@ class ImageData(L.LightningDataModule):
 
     def provenance(self) -> dict[str, object]:
         """What a checkpoint records about its batches."""
-        return {"seed": self.seed, "data_fingerprint": self.loaded.fingerprint, "excluded": self.loaded.excluded}
+        return {"seed": self.seed, **self.loaded.provenance()}

@@ -5,12 +5,14 @@ from pathlib import Path
 import torch
 
 from ..errors import InputError, require, some
+from ..spec import Spec
 from ..storage.files import FORMULA_STARTS
+from .copies import Copies
 from .options import SourceOptions
 from .pictures.prepare import digest
 from .source import Split
-from .sources import sheet
-from .sources.listing import tidy
+from .sources import text
+from .sources.names import tidy
 
 
 def short_names(split: Split, options: SourceOptions) -> list[str]:
@@ -20,15 +22,24 @@ def short_names(split: Split, options: SourceOptions) -> list[str]:
     return [Path(item).as_posix().removeprefix(folder) for item in split.items]
 
 
-def drop_excluded(splits: dict[str, Split], table: Path, options: SourceOptions) -> tuple[str, list[str]]:
-    """Take a table's items out of the training split. Returns (a digest of those images, notes)."""
+def drop_excluded(
+    splits: dict[str, Split], copies: Copies, spec: Spec, options: SourceOptions
+) -> tuple[str, list[str]]:
+    """Take a table's items, and their copies with the same label, out of training. Returns (their digest, notes)."""
+    table = Path(options.exclude or "")
     items, train = read_items(table), splits["train"]
     names = {name: list(map(tidy, short_names(split, options))) for name, split in splits.items()}
     unknown = sorted(items.difference(*names.values()))
     require(not items or len(unknown) < len(items), f"No item of {table} is in the data: {some(unknown)}")
     mask = torch.tensor([name in items for name in names["train"]])
-    splits["train"] = train.select(~mask)
     notes = [f"Left out of training {int(mask.sum()):,} of the {len(items):,} items of {table}."]
+    if spec.format > 2:  # an earlier run goes on with the images that it had
+        named, originals = int(mask.sum()), set(copies.of(train.select(mask)))
+        mask = torch.tensor([original in originals for original in copies.of(train)])
+        notes += [f"Left out {int(mask.sum()) - named:,} of their copies too."] * (int(mask.sum()) > named)
+        lost = [spec.classes[label] for label in sorted({*train.labels.tolist()} - {*train.labels[~mask].tolist()})]
+        require(not lost, f"{table} leaves no training image of: {some(lost, 20)}. Keep some, or remove the class.")
+    splits["train"] = train.select(~mask)
     if unknown:
         notes.append(f"Its items that are not in the data: {some(unknown)}")
     return digest(ascii(train.select(mask).contents()).encode()), notes
@@ -36,12 +47,12 @@ def drop_excluded(splits: dict[str, Split], table: Path, options: SourceOptions)
 
 def read_items(path: Path) -> set[str]:
     require(path.is_file(), f"--data.exclude {path} is not a file.")
-    text = sheet.read_text(path)
-    for separator in sheet.SEPARATORS[:-1]:
-        rows = [cells for _, cells in sheet.split(text, separator, path)]
+    whole = text.read_text(path)
+    for separator in text.SEPARATORS[:-1]:
+        rows = [cells for _, cells in text.split(whole, separator, path)]
         for index, cells in enumerate(rows):
             if "item" in (titles := [title.lower() for title in cells]):
-                items = {sheet.cell(row, titles.index("item")).replace("\\", "/") for row in rows[index + 1 :]}
+                items = {text.cell(row, titles.index("item")).replace("\\", "/") for row in rows[index + 1 :]}
                 return {_unescaped(item) for item in items} - {""}
     raise InputError(f"{path} needs a column called item, as in the suspects.csv that audit writes.")
 

@@ -13,8 +13,7 @@ from torch import Tensor
 
 from ..errors import InputError, require
 from .pictures.decoder import Encoded
-from .pictures.formats import foreign_format
-from .sources.listing import count_by_format
+from .pictures.formats import count_by_format, foreign_format
 from .sources.walk import walk
 
 Input = str | PathLike[str] | Image.Image | np.ndarray | Tensor | bytes | IO[bytes]
@@ -49,7 +48,7 @@ def files_at(path: str | PathLike[str]) -> list[Path]:
     pictures = walk(path).all_pictures()
     if unread := [picture for picture in pictures if foreign_format(picture)]:
         print(count_by_format(unread), file=sys.stderr)
-    return sorted(set(pictures) - set(unread))
+    return sorted(map(Path, set(pictures) - set(unread)))
 
 
 def _holds_numbers(array: np.ndarray | Tensor) -> bool:

@@ -22,6 +22,7 @@ class LoadedData:
     source: Source  # as it was read, before any image was held out or left out
     fingerprint: str  # of the source
     splits: dict[str, Split]  # those of train, val and test that have images
+    to_predict: Split  # the source's whole test split, or else all its images
     emptied: set[str]  # those that had some, until they were left out
     notes: list[str]
     excluded: str | None  # a digest of what --data.exclude left out
@@ -30,6 +31,8 @@ class LoadedData:
         """Raises an error that says why, if there is no such split."""
         if name in self.splits:
             return self.splits[name]
+        if name == "predict":
+            return self.to_predict.in_order_of_items()
         if name == "train":
             reason = ": val and test have every training picture too. Remove them, and a part of train is held out"
             raise InputError(f"There are no training images{reason if name in self.emptied else ''}.")
@@ -66,6 +69,11 @@ class LoadedData:
             lines.append(f"Classes with no validation image: {some(absent, 20)}")
         return "\n".join([*lines, *self.notes])
 
+    def provenance(self) -> dict[str, object]:
+        """Its part of a checkpoint, which holds no names of pictures."""
+        reading = {name: value for name, value in self.source.choices.items() if name != "images"}  # they may move
+        return {"data_fingerprint": self.fingerprint, "excluded": self.excluded, "reading": reading}
+
     def summary(self, val_batches: float) -> dict[str, object]:
         """Its part of summary.json."""
         val = self.splits.get("val")
@@ -74,6 +82,7 @@ class LoadedData:
             "data_fingerprint": self.fingerprint,
             "validation_fingerprint": digest(ascii(scored).encode()),
             "guessing": {name: guessing(self.splits[name]) for name in ("val", "test", "train") if name in self.splits},
+            "reading": self.source.reading,
             "skipped_files": self.source.skipped,
         }
 

@@ -1,4 +1,4 @@
-"""From options to LoadedData: for a new run, to score a checkpoint, or to find out what one has trained on."""
+"""From options to LoadedData: for a new run, for a checkpoint, or to find out what one has trained on."""
 
 import io
 from contextlib import redirect_stdout, suppress
@@ -6,15 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..checks import Options, check_arguments
-from ..errors import InputError
+from ..errors import InputError, NotFound
 from ..spec import Decoding, Spec
 from ..storage.checkpoint import Checkpoint
 from . import sources
 from .loaded import LoadedData
-from .options import SourceOptions
+from .options import READING, SourceOptions
+from .pictures.depth import SIXTEEN_BITS
 from .source import Source
+from .sources import decoding
+from .sources.listing import Listing
 from .splitting import split_source
-from .trained_images import NO_RECORD, TrainedImages
+from .trained_images import NO_RECORD, TrainedImages, extended
 
 
 def check_options(datamodule: type, options: Options) -> None:
@@ -48,17 +51,43 @@ def new_spec(source: Source, options: SourceOptions) -> Spec:
     )
 
 
+def read_again(options: SourceOptions, saved: Checkpoint, is_its_own: bool) -> Source:
+    """A checkpoint's own source keeps its reading. Another takes from the run's options those that it can."""
+    stored, fingerprint = SourceOptions.among(saved.data), saved.contents.get("data_fingerprint")
+    inherited = [name for name in READING if getattr(options, name) == getattr(stored, name)]
+    if not is_its_own:
+        attempts = [options, replace(options, **dict.fromkeys(inherited))]  # type: ignore[arg-type]
+        # The old images come last, for they may have the new ones' names.
+        attempts += [replace(options, images=stored.images)] if not options.images and stored.images else []
+    elif {*inherited, "images"} == set(READING):
+        attempts = [replace(options, **saved.contents.get("reading") or {}), options]
+    else:
+        attempts = [options]
+    errors = []
+    for attempt in attempts:
+        try:
+            return sources.load(attempt, saved.spec, fingerprint)
+        except NotFound as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def load_to_resume(options: SourceOptions, saved: Checkpoint) -> LoadedData:
+    return split_source(read_again(options, saved, is_its_own=True), saved.spec, options, saved.trained_images)
+
+
 def load_to_score(options: SourceOptions, saved: Checkpoint, split: str) -> tuple[LoadedData, str]:
     """(the data, the split to score). That is the one asked for, or val where there is no test."""
     if split != "train":
         options = replace(options, exclude=None)  # it changes only the training images, and its file may be gone
-    source = sources.load(options, saved.spec)
+    is_its_own = options.source == saved.data.get("source")
+    source = read_again(options, saved, is_its_own)
     if source.fingerprint() != saved.contents.get("data_fingerprint"):
-        if options.source == saved.data.get("source"):
+        if is_its_own:
             source.notes.append("These images have changed since training, so the figures may differ.")
         elif list(source.splits) == ["train"]:  # new images with no splits are all there to be scored
             source.splits = {split: source.splits["train"]}
-        if saved.trained_images is None:
+        if recover_trained_images(saved, options) is None:
             source.notes.append(NO_RECORD)
     if split == "test" and split not in source.splits:
         source.notes.append("There is no test split, so these are validation figures.")
@@ -66,14 +95,25 @@ def load_to_score(options: SourceOptions, saved: Checkpoint, split: str) -> tupl
     return split_source(source, saved.spec, options, saved.trained_images), split
 
 
-def recover_trained_images(saved: Checkpoint, source_at_hand: str) -> TrainedImages | None:
+def recover_trained_images(saved: Checkpoint, at_hand: SourceOptions) -> TrainedImages | None:
     """A checkpoint's record. One that has none gets it from its data, if that is still as it was."""
     source = saved.data.get("source", "")
-    if saved.trained_images is None and source and (source == source_at_hand or Path(source).is_absolute()):
+    if saved.trained_images is None and source and (source == at_hand.source or Path(source).is_absolute()):
         with suppress(InputError), redirect_stdout(io.StringIO()):
-            data = load(replace(SourceOptions.among(saved.data), source=sources.locate(source)), saved.spec)
+            options = replace(SourceOptions.among(saved.data), source=sources.locate(source), root=at_hand.root)
+            data = load(options, saved.spec)
             if data.fingerprint == saved.contents["data_fingerprint"]:
                 saved.contents["seen"] = data.with_training_images(None)
-    if saved.trained_images is None:
-        print(NO_RECORD)
+                if data.source.decoding:
+                    saved.contents["seen"] = with_todays_pixels(saved.contents["seen"], data, options)
     return saved.trained_images
+
+
+def with_todays_pixels(record: TrainedImages, data: LoadedData, options: SourceOptions) -> TrainedImages:
+    """Format 1 decoded a large JPEG at full size, so a new run would not know it for the same picture."""
+    listing, train = Listing({"class_folder": "top"}), data.split("train")
+    for item, label in zip(train.items, train.labels.tolist(), strict=True):
+        listing.add(item, data.spec.classes[label], "train", item)
+    spec = replace(data.spec, format=Spec.format, pixel_range=SIXTEEN_BITS)
+    source = decoding.load(listing, replace(options, skip_unreadable=True), spec, allow_flat=True)
+    return extended(record, source.splits["train"], {}, source.classes) | {"cleared": record["cleared"]}

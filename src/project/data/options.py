@@ -1,16 +1,16 @@
 """The --data.* options that say how a source is read and split. ImageData has those about batches."""
 
-import math
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated
 
-from ..checks import BELOW_ONE, Options, between, must_be, one_of
+from ..checks import BELOW_ONE, RISING_PAIR, Options, between, must_be, one_of
 from .pictures.decoder import RESIZES
 
 THREE_NUMBERS = must_be("three numbers", lambda values: len(values) == 3)
 ALL_ABOVE_ZERO = must_be("above 0", lambda values: min(values) > 0)
-RISING_PAIR = must_be("[black, white]", lambda pair: len(pair) == 2 and -math.inf < pair[0] < pair[1] < math.inf)
+ONE_LABEL = must_be("false, for one label for each image is the limit", lambda is_multilabel: not is_multilabel)
+READING = ("class_folder", "table", "path_column", "label_column", "split_column", "images")  # these select a reading
 FOLDER = must_be("a folder", lambda path: not Path(path).is_file())
 
 
@@ -29,8 +29,11 @@ class SourceOptions:
         resize: How a picture becomes square: squash, pad, or crop to its centre.
         pixel_range: The values of black and white in files of more than 8 bits. By default they are found.
         class_folder: Which folder names the class, where the layout doesn't settle it: top or leaf.
+        table: Which of a folder's tables to read, by its path there. Those of the other splits come with it.
         path_column: A table's column of files: a header name, or a number counted from 1.
-        label_column: A table's column of labels, likewise.
+        label_column: A table's column of labels, a list of one-hot columns, or folder for each file's folder.
+        split_column: A table's column of splits, or none.
+        multilabel: Give false to take a cell that looks like a list of tags as one label.
         images: The folder that a table's file names are in.
         skip_unreadable: Leave out files and rows that can't be read, instead of stopping.
         exclude: A table, such as audit's suspects.csv, whose items are left out of training.
@@ -46,8 +49,11 @@ class SourceOptions:
     resize: Annotated[str, one_of(RESIZES)] = "squash"
     pixel_range: Annotated[list[float] | None, RISING_PAIR] = None
     class_folder: Annotated[str | None, one_of(["top", "leaf"])] = None
+    table: str | None = None
     path_column: int | str | None = None
-    label_column: int | str | None = None
+    label_column: int | list[int | str] | str | None = None
+    split_column: int | str | None = None
+    multilabel: Annotated[bool | None, ONE_LABEL] = None
     images: str | None = None
     skip_unreadable: bool = False
     exclude: str | None = None
@@ -56,3 +62,6 @@ class SourceOptions:
     def among(cls, options: Options) -> "SourceOptions":
         """Pick these out of all of ImageData's options."""
         return cls(**{field.name: options[field.name] for field in fields(cls) if field.name in options})
+
+    def names_a_table(self) -> bool:
+        return not self.class_folder and any(getattr(self, name) is not None for name in READING)

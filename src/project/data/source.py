@@ -1,5 +1,6 @@
 """What every data source returns: labelled uint8 images, in splits."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,15 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..checks import Options
 from ..errors import require, some
 from ..spec import IMAGENET_MEAN, IMAGENET_STD, Decoding, Spec
 from . import cache
 from .pictures.prepare import digest
 
 LAYOUT = """
-Expected one folder for each of two or more classes, or a table of files and labels:
+Expected one folder for each of two or more classes, where val and test are optional:
     PATH/cats/a.jpg   or   PATH/train/cats/a.jpg   PATH/val/cats/c.jpg   PATH/test/cats/e.jpg
-    PATH/dogs/b.jpg        PATH/train/dogs/b.jpg   (val and test are optional)"""
+    PATH/dogs/b.jpg        PATH/train/dogs/b.jpg
+This table always works, given as --data.source. Its paths start from its own folder:
+    path,label,split
+    images/a.jpg,cat,train
+    images/b.jpg,dog,test"""
 
 
 @dataclass(frozen=True)
@@ -43,12 +49,27 @@ class Split:
         digests = np.array([digest(image.data) for image in images], dtype=object)
         return cls(torch.from_numpy(images), torch.arange(len(images)), torch.tensor(labels).long(), items, digests)
 
+    @classmethod
+    def joined(cls, splits: list["Split"]) -> "Split":
+        first = splits[0]
+        items, digests = np.concatenate([s.items for s in splits]), np.concatenate([s.digests for s in splits])
+        together = replace(first, labels=torch.cat([split.labels for split in splits]), items=items, digests=digests)
+        if all(split.images is first.images for split in splits):
+            return replace(together, rows=torch.cat([split.rows for split in splits]))
+        images = torch.cat([split.images[split.rows] for split in splits])
+        return replace(together, images=images, rows=torch.arange(len(images)))
+
     def __len__(self) -> int:
         return len(self.rows)
 
     def select(self, which: Tensor | slice) -> "Split":
         at = which.numpy() if isinstance(which, Tensor) else which
         return replace(self, rows=self.rows[at], labels=self.labels[at], items=self.items[at], digests=self.digests[at])
+
+    def in_order_of_items(self) -> "Split":
+        """Sorted by name, with 2.jpg before 10.jpg."""
+        keys = [re.sub(r"\d+", lambda number: number[0].zfill(20), item) for item in self.items]
+        return self.select(torch.tensor(sorted(range(len(self)), key=keys.__getitem__)))
 
     def some_of_each_class(self, total: int) -> "Split":
         """About `total` of the images, with the classes in their proportions and two of each at least."""
@@ -86,6 +107,8 @@ class Source:
     decoding: Decoding | None = None  # what its files were decoded by, if it has any
     may_repeat: bool = False  # whether --data.min_batches applies
     keep_splits: bool = False  # a benchmark keeps its splits even where they overlap, so that results compare
+    reading: Options | None = None  # how its folders or tables were understood, as summary.json says it
+    choices: Options = field(default_factory=dict)  # the options that select that reading
 
     def trained_classes(self) -> tuple[str, ...]:
         require("train" in self.splits, f"There are no training images.{LAYOUT}")

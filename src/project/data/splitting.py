@@ -23,6 +23,7 @@ SCORED = ("val", "test")
 def split_source(source: Source, spec: Spec, options: SourceOptions, trained: TrainedImages | None) -> LoadedData:
     """`trained` is the model's record so far. Each step changes `splits`, and returns its notes."""
     splits = source.splits_for(spec, Path(options.root))
+    to_predict = splits.get("test") or Split.joined(list(splits.values()))
     keeps_splits = source.keep_splits or spec.format == 1
     copies = find_copies(list(splits.values()), exact_only=keeps_splits)
     notes = [*source.notes, *(describe_overlaps(splits, copies) if source.decoding else [])]
@@ -39,10 +40,11 @@ def split_source(source: Source, spec: Spec, options: SourceOptions, trained: Tr
 
     excluded = None
     if options.exclude and splits.get("train"):  # last, so that it changes no validation image
-        excluded, exclusion_notes = exclusion.drop_excluded(splits, Path(options.exclude), options)
+        excluded, exclusion_notes = exclusion.drop_excluded(splits, copies, spec, options)
         notes += exclusion_notes
     kept = {name: splits[name] for name in TITLES if splits.get(name)}
-    return LoadedData(spec, source, source.fingerprint(), kept, splits.keys() - kept.keys(), notes, excluded)
+    emptied = splits.keys() - kept.keys()
+    return LoadedData(spec, source, source.fingerprint(), kept, to_predict, emptied, notes, excluded)
 
 
 def hold_out(images: list[tuple[int, str]], fraction: float) -> Tensor:

@@ -1,6 +1,7 @@
 """A table of runs. It reads only config.yaml and summary.json, and never imports torch."""
 
 import argparse
+import re
 import statistics
 from collections import defaultdict
 from dataclasses import dataclass
@@ -13,7 +14,10 @@ from ..errors import PROGRAM, require, require_known
 from ..logs import metrics
 from ..logs.metrics import Monitor
 from ..storage.files import write_csv
+from ..storage.outputs import add_overwrite_option, require_replaceable
 from ..storage.run_folder import RUNS, Run, Settings, all_runs, resolve
+
+OWN_OUTPUT = re.compile(rb"run,(.*,)?status,.*train_seconds,data\r?\n")
 
 
 @dataclass
@@ -52,9 +56,12 @@ def compare(args: list[str]) -> None:
     parser.add_argument("--output", type=Path, metavar="FILE.csv", help="also write one row for each run")
     parser.add_argument("--model.monitor", dest="monitor", metavar="METRIC", help="rank by this, not by the runs' own")
     parser.add_argument("--model.monitor_mode", dest="mode", choices=["min", "max"], help="by default min for a loss")
+    add_overwrite_option(parser)
     options = parser.parse_intermixed_args(args)
     require(not options.output or options.output.suffix.lower() == ".csv", "--output must end in .csv.")
     paths = [resolve(word) for word in options.runs]
+    if options.output and not options.overwrite:
+        require_replaceable(options.output.expanduser(), OWN_OUTPUT)
     entries = read(paths or [path for path in sorted(RUNS.glob("[!.]*")) if path.is_dir()])
     require(entries, f"There are no runs to compare. Start one with: {PROGRAM} fit")
     require(options.monitor or not options.mode, "--model.monitor_mode needs --model.monitor here.")

@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,10 +12,11 @@ import torch
 
 from ..cli import checkpoint_parser
 from ..data.pictures.decoder import LEAST_SIDE
-from ..errors import import_extra, require
+from ..errors import InputError, import_extra, require
 from ..predict import Predictor
 from ..storage import checkpoint
 from ..storage.files import replacing
+from ..storage.outputs import HINT, add_overwrite_option
 from ..storage.run_folder import Run
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ def export(args: list[str]) -> None:
     """Write one ONNX file, from uint8 pixels to probabilities, or a checkpoint without the training state."""
     parser = checkpoint_parser("export", export.__doc__)
     parser.add_argument("--output", type=Path, required=True, metavar="FILE", help="the .onnx or .ckpt file to write")
+    add_overwrite_option(parser)
     options = parser.parse_args(args)
     output = options.output.expanduser()
     require(output.suffix.lower() in (".onnx", ".ckpt"), "--output must end in .onnx or .ckpt.")
@@ -41,13 +44,23 @@ def export(args: list[str]) -> None:
         import_extra(name, "onnx")
     predictor = Predictor(options.ckpt_path, options.name)
     print(f"Checkpoint: {predictor.saved.path}")
+    would_lose = output.exists() and (Run.holding(output) or output.samefile(predictor.saved.path))
+    require(not would_lose, f"{output} holds a run's training state, which would be lost. Choose another --output.")
+    is_free = options.overwrite or not output.exists() or not output.stat().st_size or is_an_export(output)
+    require(is_free, f"{output} exists, and is not an earlier export. {HINT}")
     (write_onnx if output.suffix.lower() == ".onnx" else write_checkpoint)(predictor, output)
+
+
+def is_an_export(path: Path) -> bool:
+    if path.suffix.lower() == ".onnx":
+        return b"stored_size" in path.read_bytes()  # a key of its metadata
+    with suppress(InputError):
+        return not {"loops", "optimizer_states"} & checkpoint.read(path).contents.keys()
+    return False
 
 
 def write_checkpoint(predictor: Predictor, output: Path) -> None:
     saved = predictor.saved
-    would_lose = output.exists() and (Run.holding(output) or output.samefile(saved.path))
-    require(not would_lose, f"{output} holds a run's training state, which would be lost. Choose another --output.")
     checkpoint.write({key: value for key, value in saved.contents.items() if key not in TRAINING_STATE}, output)
     print(f"Wrote {output}, {output.stat().st_size / 1e6:.1f} MB.")
 

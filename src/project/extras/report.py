@@ -11,6 +11,7 @@ import torch
 from matplotlib.figure import Figure
 
 from ..cli import add_device_option
+from ..data.datamodule import ImageData
 from ..data.loaded import TITLES
 from ..data.sources import cifar10
 from ..errors import PROGRAM, InputError, require, shell_line
@@ -20,9 +21,12 @@ from ..predict import Predictor
 from ..runs import accelerators
 from ..runs.scoring import data_to_score
 from ..storage.files import write_csv
-from ..storage.run_folder import Results, Run, find_checkpoint, find_run
+from ..storage.outputs import add_overwrite_option, require_replaceable
+from ..storage.run_folder import Results, find_checkpoint, find_run
 from . import pages, pictures
 from .findings import Findings
+
+OWN_OUTPUT = re.compile(rb"item,true,label,probability\r?\n")
 
 
 def report(args: list[str]) -> None:
@@ -35,24 +39,34 @@ def report(args: list[str]) -> None:
     parser.add_argument("--data.source", metavar="PATH", help="where the image folder is, if it has moved")
     parser.add_argument("--data.root", metavar="PATH", help="where the downloads are, if they have moved")
     add_device_option(parser)
+    add_overwrite_option(parser)
     options = parser.parse_args(args)
     device = str(accelerators.best_device(options.device))
     run = find_run(options.run)
-    summary, history, folder = run.summary(), run.history(), run.path / "report"
+    summary, folder = run.summary(), run.path / "report"
+    usual = "test" if metrics.of_split("test", summary) else "val"
+    moved = {key.removeprefix("data."): value for key, value in vars(options).items() if "." in key and value}
     page: dict[str, object] = {
         "name": run.path.resolve().name,
         "status": run.status(),
         "summary": summary,
         "settings": {key: value for key, value in run.settings().items() if value is not None},
         "command": f"{PROGRAM} {shell_line('fit', '--config', run.config)}",
-        "curves": curves(history, summary.get("best_epoch"), folder),
     }
-    moved = {key.removeprefix("data."): value for key, value in vars(options).items() if "." in key and value}
     try:
-        page |= examine(run, options.split or ("test" if metrics.of_split("test", summary) else "val"), moved, device)
+        predictor = Predictor(find_checkpoint(str(run.path))).on_best_device(device)
+        data, split = load_data(predictor, options.split or usual, moved)
     except InputError as error:
+        if (folder / "index.html").exists() and b"are missing" not in (folder / "index.html").read_bytes():
+            print(f"Kept the earlier page as {(folder / 'index.html').replace(folder / 'index-earlier.html')}")
         page["missing"] = str(error)
         print(f"The report has only curves and settings. {error}")
+    else:
+        folder = run.path / f"report-{split}" if options.split and split != usual else folder
+        if not options.overwrite:
+            require_replaceable(folder / "predictions.csv", OWN_OUTPUT, run.path)
+        page |= examine(predictor, data, split, summary, folder)
+    page["curves"] = curves(run.history(), summary.get("best_epoch"), folder)
     pages.write(Path(__file__).with_name("report.html"), folder / "index.html", page)
     print(f"Wrote {folder / 'index.html'}")
 
@@ -75,20 +89,19 @@ def other_metrics(summary: Results, split: str, known: Collection[str]) -> dict[
     return {name: metrics.formatted(name, logged[name]) for name in others}
 
 
-def examine(run: Run, split: str, moved: dict[str, str], device: str) -> dict[str, object]:
-    """Score the best checkpoint, write the files that need the data, and return their part of the page."""
-    predictor, folder = Predictor(find_checkpoint(str(run.path))).on_best_device(device), run.path / "report"
+def load_data(predictor: Predictor, split: str, moved: dict[str, str]) -> tuple[ImageData, str]:
     print(f"Checkpoint: {predictor.saved.path}")
-    settings = {"root": "data"} | predictor.saved.data | moved
+    settings = {"root": "data"} | predictor.saved.data_options(moved.get("source")) | moved
     gone = settings["source"] == "cifar10" and not cifar10.is_present(Path(settings["root"]).expanduser())
     require(not gone, f"CIFAR-10 is not in {settings['root']}. Say where it is with --data.root.")
-    data, split = data_to_score(predictor.saved, split, settings)
-    findings = Findings(predictor, data.splits[split])
+    return data_to_score(predictor.saved, split, settings)
+
+
+def examine(predictor: Predictor, data: ImageData, split: str, summary: Results, folder: Path) -> dict[str, object]:
+    """Score the checkpoint, write the files that need the data, and return their part of the page."""
+    findings = Findings(predictor, data.splits[split].in_order_of_items())
     names, mistakes = pictures.Names(findings.classes), findings.mistakes()
-    rows = map(
-        findings.row,
-        sorted(range(len(findings.split)), key=lambda index: in_natural_order(findings.split.items[index])),
-    )
+    rows = map(findings.row, range(len(findings.split)))
     write_csv(folder / "predictions.csv", ["item", "true", "label", "probability"], rows)
     plots.save(pictures.mistakes(mistakes, names), folder / "mistakes.png")
     for mistake in mistakes:
@@ -102,15 +115,11 @@ def examine(run: Run, split: str, moved: dict[str, str], device: str) -> dict[st
         "epoch": predictor.saved.contents["epoch"] + 1,
         "notes": notes + ["The model has trained on these images, so the figures flatter it."] * (split == "train"),
         "findings": findings,
-        "other_metrics": other_metrics(run.summary(), split, findings.scores),
+        "other_metrics": other_metrics(summary, split, findings.scores),
         "mistakes": mistakes,
         "confusion": embed(pictures.confusion(findings, names), folder / "confusion.png"),
         "reliability": embed(pictures.reliability(findings), None),
     }
-
-
-def in_natural_order(name: str) -> list[int | str]:
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def embed(figure: Figure, path: Path | None) -> str:

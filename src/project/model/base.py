@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from .. import nets
 from ..checks import ABOVE_ZERO, BELOW_ONE, FRACTION, FRACTIONS, NOT_NEGATIVE, check_arguments, must_be, one_of
-from ..data.trained_images import TrainedImages
+from ..data.trained_images import TrainedImages, same
 from ..errors import require
 from ..nets import kernels, transfer
 from ..nets.head import Head
@@ -233,8 +233,12 @@ class BaseClassifier(L.LightningModule):
     def on_load_checkpoint(self, contents: Contents) -> None:
         checkpoint.require_spec(contents, self.spec)
         self.familiar = contents.get("familiar")
-        if self.trainer.state.fn != "fit":
-            self.trained_images = contents.get("seen")
+        record, data = contents.get("seen"), image_data(self.trainer)
+        if self.trainer.state.fn != "fit" or not data:
+            self.trained_images = record
+        elif record and not same(record, self.trained_images):  # it resumes on other images than it began with
+            data.load(self.spec, record)
+            self.trained_images = data.record_training()
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

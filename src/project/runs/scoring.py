@@ -15,8 +15,8 @@ from . import failures, hardware
 
 def score(saved: Checkpoint, split: str, data_options: Options, trainer: L.Trainer) -> tuple[Metrics, str]:
     """(the metrics, the split that they are for)."""
+    data, split = data_to_score(saved, split, data_options)  # first, for it may recover the checkpoint's record
     model = Classifier.load_from_checkpoint(saved)
-    data, split = data_to_score(saved, split, data_options)
     hardware.reuse_freed_memory()
     limit = trainer.limit_test_batches if split == "test" else trainer.limit_val_batches
     require(limit, f"--trainer.limit_{split}_batches 0 leaves nothing to score.")

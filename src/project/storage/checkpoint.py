@@ -2,15 +2,15 @@
 
 import pickle
 import zipfile
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from pathlib import Path, PosixPath, WindowsPath
 
 import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
 
-from ..checks import Options, is_plain
+from ..checks import RISING_PAIR, Options, is_plain
 from ..errors import InputError, require
 from ..spec import Spec
 from .files import replacing
@@ -31,6 +31,20 @@ class Checkpoint:
     def trained_images(self) -> Contents | None:
         """The record that data/trained_images.py describes."""
         return self.contents.get("seen")
+
+    def data_options(self, source: str | None) -> Options:
+        """ImageData's arguments for a source, by default its own. The images' folder belongs to its own table."""
+        is_its_own = source is None or self.data.get("source") in (source, str(Path(source).expanduser().resolve()))
+        return self.data if is_its_own or not self.data else self.data | {"images": None, "source": source}
+
+    def take_pixel_range(self, pixel_range: Sequence[float] | None) -> None:
+        """Let a model that was trained on 8 bits read deeper files."""
+        if pixel_range is None:
+            return
+        RISING_PAIR.apply("--data.pixel_range", pixel_range)
+        own, given = self.spec.pixel_range, tuple(pixel_range)
+        require(own in (None, given), f"--data.pixel_range can't change after training: the checkpoint has {own}.")
+        self.spec = replace(self.spec, pixel_range=given)
 
     def net_weights(self) -> dict[str, torch.Tensor]:
         weights = self.contents["state_dict"]

@@ -36,12 +36,15 @@ def from_format_1(contents: Contents) -> Contents:
 def from_format_2(contents: Contents) -> Contents:
     """Its run flagged unfamiliar images with any net, and goes on doing so when it is resumed."""
     return {"flags_unfamiliar": True} | with_defaults(
-        contents, spec={"task": "single_label"}, hyper_parameters={"monitor": None, "monitor_mode": None}
+        contents,
+        spec={"task": "single_label"},
+        hyper_parameters={"monitor": None, "monitor_mode": None},
+        datamodule_hyper_parameters=dict.fromkeys(["table", "split_column", "multilabel"]),
     )
 
 
 def with_defaults(contents: Contents, **sections: Contents) -> Contents:
-    return contents | {key: defaults | contents[key] for key, defaults in sections.items()}
+    return contents | {key: defaults | contents.get(key, {}) for key, defaults in sections.items()}
 
 
 STEPS: dict[int, Callable[[Contents], Contents]] = {1: from_format_1, 2: from_format_2}

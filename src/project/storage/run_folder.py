@@ -21,7 +21,8 @@ from .files import write_text
 Settings = dict[str, Any]  # plain values, by a dotted name such as "model.lr"
 Results = dict[str, Any]  # summary.json
 RUNS = Path("lightning_logs")
-OWN_FOLDERS = ("checkpoints", "report", "train", "val")  # in a run
+RUN_FILES = {"summary.json", "config.yaml"}  # a folder with both is a run, wherever it has been moved
+OWN_FOLDERS = ("checkpoints", "report", "report-train", "report-val", "report-test", "train", "val")  # in a run
 
 
 @dataclass(frozen=True)
@@ -98,11 +99,6 @@ class Run:
             with suppress(InputError, OSError), exclusive(self.path, wait=0):
                 return "killed"
         return status
-
-
-def is_output(folder: Path) -> bool:
-    """Whether a folder is a run, wherever it has been moved. Its plots are not data."""
-    return (folder / "summary.json").exists() and (folder / "config.yaml").exists()
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, ImageOps, ImageStat, UnidentifiedImageError
 from ...errors import install_hint
 from ...spec import Decoding
 from ...storage import format1
-from . import depth, formats, limits
+from . import depth, formats, limits, tiff
 from .formats import Unreadable
 from .repair import repaired
 
@@ -34,11 +34,12 @@ class Decoded(NamedTuple):
     codec: int = 0  # a number for the lossy format and its settings; 0 if it is lossless
     values: np.ndarray | None = None  # of a file of more than 8 bits
     levels: depth.Levels | None = None
+    remark: str | None = None  # what of the file is not in the picture
 
 
 def decode(source: Encoded, decoding: Decoding | None = None) -> Image.Image:
     """The picture as a viewer shows it. With no `decoding`, at full size."""
-    with decoded(source, decoding or Decoding(limits.MAX_PIXELS, "squash")) as picture:
+    with decoded(source, decoding or Decoding(limits.MAX_PIXELS, "squash", depth.OWN_RANGE)) as picture:
         return picture.image
 
 
@@ -68,9 +69,7 @@ def decoded(source: Encoded, decoding: Decoding) -> Iterator[Decoded]:
 def _given(source: Image.Image | np.ndarray, decoding: Decoding) -> Decoded:
     if isinstance(source, Image.Image):
         return _from_image(source, b"", decoding, _turn(source))
-    if source.dtype != np.uint8:
-        return _from_values(source, decoding, None)
-    return _from_image(Image.fromarray(source[:, :, 0] if source.shape[2] == 1 else source), b"", decoding, None)
+    return _from_values(source, decoding, None)
 
 
 def _from_bytes(data: bytes, decoding: Decoding, memory: ExitStack) -> Decoded:
@@ -78,6 +77,12 @@ def _from_bytes(data: bytes, decoding: Decoding, memory: ExitStack) -> Decoded:
     try:
         with _opened(data, decoding, memory) as (image, size):
             turn = _turn(image)
+            if (
+                image.format == "TIFF"
+                and decoding.format > 1
+                and (depth.is_deep(image, data) or not tiff.is_plain(data))
+            ):
+                return _from_tiff(image, data, decoding, turn)
             return _from_image(image, data, decoding, turn)._replace(size=size)
     except (Unreadable, MemoryError, Image.DecompressionBombError):
         raise
@@ -85,9 +90,9 @@ def _from_bytes(data: bytes, decoding: Decoding, memory: ExitStack) -> Decoded:
         if decoding.format == 1:
             raise
     memory.close()
-    if data.startswith(depth.TIFF_STARTS):  # Pillow lacks float colour and 64 bits
+    if data.startswith(tiff.STARTS):  # Pillow lacks float colour and 64 bits
         memory.enter_context(limits.room_for(limits.PIXELS_AT_ONCE // 2))
-        return _from_values(depth.read(None, data), decoding, turn)
+        return _from_tiff(None, data, decoding, turn)
     data = repaired(data)
     with _opened(data, decoding, memory) as (image, size):
         return _from_image(image, data, decoding, turn)._replace(size=size)
@@ -99,13 +104,23 @@ def _opened(data: bytes, decoding: Decoding, memory: ExitStack) -> Iterator[tupl
     with Image.open(io.BytesIO(data), formats=formats.FORMATS) as image:
         size = image.size
         limits.require_within_limit(image.width * image.height)
-        if decoding.format > 1:
+        if decoding.format > 1 and image.format in ("JPEG", "MPO"):  # HEIC would answer with its thumbnail
             image.draft(None, (max(decoding.size, LEAST_SIDE),) * 2)
         # A progressive JPEG holds all its coefficients, whatever size it is decoded at.
         held = size[0] * size[1] // 2 if image.info.get("progressive") else 0
         work = image.width * image.height * (4 if depth.is_deep(image, data) else 1)
         memory.enter_context(limits.room_for(held + work))
         yield image, size
+
+
+def _from_tiff(image: Image.Image | None, data: bytes, decoding: Decoding, turn: Image.Transpose | None) -> Decoded:
+    values, remark = tiff.read(data, decoding.format)
+    if isinstance(values, np.ndarray):
+        return _from_values(values, decoding, turn)._replace(remark=remark)
+    if image is None:
+        raise Unreadable("not an image, or damaged")
+    image.seek(values)
+    return _from_image(image, data, decoding, turn)._replace(remark=remark)
 
 
 def _from_image(image: Image.Image, data: bytes, decoding: Decoding, turn: Image.Transpose | None) -> Decoded:
@@ -118,14 +133,17 @@ def _from_image(image: Image.Image, data: bytes, decoding: Decoding, turn: Image
     image.load()
     if image.format == "TIFF":  # Pillow has turned it already
         turn = None
-    return Decoded(_upright_rgb(image, turn), image.size, codec)
+    is_animation = image.format != "MPO" and getattr(image, "is_animated", False)  # a phone's JPEG may have a preview
+    return Decoded(
+        _upright_rgb(image, turn), image.size, codec, remark="only one frame was read" if is_animation else None
+    )
 
 
 def _from_values(values: np.ndarray, decoding: Decoding, turn: Image.Transpose | None) -> Decoded:
+    if values.dtype == np.uint8:
+        return _from_image(Image.fromarray(values[:, :, 0] if values.shape[2] == 1 else values), b"", decoding, turn)
     levels = depth.measure(values)
-    pixel_range = decoding.pixel_range or depth.find_range([levels], beside_8_bits=True)
-    depth.require_near(levels, pixel_range)
-    image = _upright_rgb(depth.to_8_bits(values, pixel_range), turn)
+    image = _upright_rgb(depth.to_8_bits(values, depth.range_for(values, levels, decoding.pixel_range)), turn)
     return Decoded(image, image.size, 0, values, levels)
 
 

@@ -2,9 +2,13 @@
 
 import importlib.util
 import os
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from PIL import Image, UnidentifiedImageError
+
+from ...errors import some
 
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"}
 SUFFIXES |= {".heic", ".heif", ".hif"}
@@ -31,26 +35,40 @@ class Unreadable(Exception):
     """Its message says why, and leaves the file's name to the caller."""
 
 
-def foreign_format(path: Path) -> str | None:
+def suffix_of(path: str | Path) -> str:
+    return os.path.splitext(path)[1].lower()  # noqa: PTH122
+
+
+def has_suffix(name: str | Path) -> bool:
+    """Whether a name ends as a picture's does."""
+    return suffix_of(name) in SUFFIXES
+
+
+def foreign_format(path: str | Path) -> str | None:
     """The name of a picture format that we can't read. Many RAW files pass for TIFFs, and give only a preview."""
-    suffix = path.suffix.lower()
+    suffix = suffix_of(path)
     if suffix in SUFFIXES or suffix in FOREIGN_BY_SUFFIX:
         return FOREIGN_BY_SUFFIX.get(suffix)
-    return "DICOM" if _start(path)[128:] == b"DICM" else None  # scanners often give no extension
+    return "DICOM" if _start(Path(path))[128:] == b"DICM" else None  # scanners often give no extension
 
 
-def is_image(path: Path) -> bool:
+def count_by_format(files: Sequence[str]) -> str:
+    counts = ", ".join(f"{count:,} {name}" for name, count in Counter(map(foreign_format, files)).items())
+    return f"Left out pictures in formats that can't be read ({counts}): {some(files)}"
+
+
+def is_image(path: str | Path) -> bool:
     """Whether a file is meant as an image: by its name, or failing that by its first bytes."""
-    if path.suffix.lower() in SUFFIXES:
+    if has_suffix(path):
         return True
-    if not path.is_file():
+    if not Path(path).is_file():
         return False
     try:
         Image.open(path, formats=FORMATS).close()
     except Image.DecompressionBombError:
         return True
     except UnidentifiedImageError:
-        return is_heic(_start(path))
+        return is_heic(_start(Path(path)))
     except (OSError, ValueError):  # text that happens to start like an image
         return False
     return True

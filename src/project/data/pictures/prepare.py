@@ -27,6 +27,7 @@ class Prepared(NamedTuple):
     digest: str = ""  # the picture's identity: of its pixels, whatever its name, its format or the training size
     thumbnail: bytes = b""  # what its copies are known by
     levels: depth.Levels | None = None  # of a file of more than 8 bits
+    remark: str | None = None  # what of the file is not in its pixels
 
 
 def in_parallel(function: Callable[[Item], Result], inputs: Iterable[Item]) -> Iterator[Result]:
@@ -40,7 +41,7 @@ def in_parallel(function: Callable[[Item], Result], inputs: Iterable[Item]) -> I
 def prepare(source: Encoded, decoding: Decoding, identify: bool = False) -> Prepared:
     try:
         with decoded(source, decoding) as picture:
-            prepared = Prepared(resize(picture.image, decoding), levels=picture.levels)
+            prepared = Prepared(resize(picture.image, decoding), levels=picture.levels, remark=picture.remark)
             if not identify:
                 return prepared
             if decoding.format == 1 or is_as_small_as_it_gets(picture):
@@ -61,7 +62,7 @@ def identity(picture: Decoded) -> str:
     if picture.values is None:
         return digest(picture.image.tobytes())
     if picture.levels and picture.levels.widened:  # the same picture as its 8-bit twin
-        return digest(depth.to_8_bits(picture.values, (0, 65535)).convert("RGB").tobytes())
+        return digest(depth.to_8_bits(picture.values, depth.SIXTEEN_BITS).convert("RGB").tobytes())
     return digest(picture.values.astype("<f8").tobytes())
 
 

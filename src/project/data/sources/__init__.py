@@ -1,13 +1,15 @@
 """Where images come from. To add a built-in source, write its function and add its row."""
 
+import io
 from collections.abc import Callable
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
-from ...errors import require
+from ...errors import InputError, require, some
 from ...spec import Spec
 from ..options import SourceOptions
 from ..source import Source
-from . import cifar10, demo, folder, hub, listing, sheet, table
+from . import cifar10, decoding, demo, folder, hub, listing, names, tables
 
 # name: load(root)
 SOURCES: dict[str, Callable[[Path], Source]] = {
@@ -21,27 +23,40 @@ def locate(source: str) -> str:
     if source in SOURCES or source.startswith(hub.PREFIX):
         return source
     path = Path(source).expanduser()
-    is_table = path.is_file() and path.suffix.lower() in (*sheet.SUFFIXES, ".parquet")
+    is_table = path.is_file() and path.suffix.lower() in folder.READERS
     require(
         source and (path.is_dir() or is_table),
-        f"--data.source {source} is not a folder, a table (.csv, .tsv, .txt), {hub.PREFIX}OWNER/NAME, "
+        f"--data.source {source} is not a folder, a table ({', '.join(folder.READERS)}), {hub.PREFIX}OWNER/NAME, "
         f"nor one of: {', '.join(SOURCES)}.",
     )
     return str(path.resolve())
 
 
-def load(options: SourceOptions, spec: Spec | None) -> Source:
-    """A trained model's spec, if given, says how files are decoded."""
+def load(options: SourceOptions, spec: Spec | None, fingerprint: str | None = None) -> Source:
+    """A trained model's spec says how files are decoded, and its run's fingerprint picks among several readings."""
     if options.source in SOURCES:
         return SOURCES[options.source](Path(options.root))
-    return listing.load(list_files(options, spec), options, spec)
+    found, known = readings(options, spec), spec.classes if spec else ()
+    for reading in listing.fitting(found, known) if fingerprint and len(found) > 1 else ():
+        with suppress(InputError):
+            with redirect_stdout(io.StringIO()) as output:
+                source = decoding.load(reading, options, spec)
+            if source.fingerprint() == fingerprint:
+                print(output.getvalue(), end="")
+                return source
+    return decoding.load(listing.choose(found, known, options.source), options, spec)
 
 
-def list_files(options: SourceOptions, spec: Spec | None) -> listing.Listing:
-    source, known = options.source, spec.classes if spec else ()
-    keeps_folders = options.class_folder or (spec and spec.format == 1 and Path(source).is_dir())
-    if source.startswith(hub.PREFIX) or (not keeps_folders and hub.is_local_copy(Path(source))):
-        return hub.read(options, known)
-    if Path(source).is_dir():
-        return folder.read(Path(source), options, spec)
-    return listing.choose(table.readings([Path(source)], options), known, source)
+def readings(options: SourceOptions, spec: Spec | None) -> list[listing.Listing]:
+    require(not options.images or Path(options.images).is_dir(), f"--data.images {options.images} is not a folder.")
+    path = Path(options.source)
+    if options.source.startswith(hub.PREFIX):
+        group = hub.read(options)
+    elif path.is_dir():
+        return folder.readings(path, options, spec)
+    else:
+        group = [folder.read_table(path, "", options, None)]
+        others = [other.name for other in sorted(path.parent.glob(f"*{path.suffix}")) if other != path]
+        if splits := [name for name in others if names.table_split(Path(name).stem)]:
+            group[0].notes.append(f"Did not use {some(splits)} beside it. For those splits, give the folder.")
+    return list(tables.readings(group, options, spec))

@@ -1,103 +1,67 @@
-"""A Hugging Face data set, `hf:OWNER/NAME`, or a local copy of one in the hub's Parquet layout."""
+"""A Hugging Face data set, `hf:OWNER/NAME` or `hf:OWNER/NAME:CONFIG`, as a table for each split."""
 
-import glob
 import re
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from contextlib import suppress
+from functools import partial
+from pathlib import Path, PurePosixPath
 
-from ...errors import InputError, import_extra, require, shell_line, some
+from ...errors import InputError, import_extra, lines, require, shell_line
 from ..cache import writable
 from ..options import SourceOptions
-from . import names
-from .listing import Listing, choose, require_within_limits, tidy
-from .sheet import LABEL_NAMES, is_called
+from .arrow import as_table
+from .finder import Finder
+from .listing import require_within_limits
+from .names import table_split, tidy
+from .table import Table
 
 PREFIX = "hf:"
 
 
-def is_local_copy(path: Path) -> bool:
-    if path.is_file():
-        return path.suffix == ".parquet"
-    tables = [*path.glob("[!.]*.parquet"), *path.glob("[!.]*/*.parquet"), *path.glob("[!.]*/*/*.parquet")]
-    return any(names.hinted_split(table.stem) or names.hinted_split(table.parent.name) for table in tables)
-
-
-@dataclass
-class Files:
-    """The bytes of some rows' images, read only when they are asked for."""
-
-    column: str
-    rows: list[tuple[Any, int]]  # (a split of the data set, a row of it)
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, index: int) -> bytes | Path:
-        part, row = self.rows[index]
-        image = part.data.column(self.column)[row].as_py() or {}
-        return Path(image["path"]) if image.get("path") and not image.get("bytes") else image.get("bytes") or b""
-
-
-def read(options: SourceOptions, known: tuple[str, ...]) -> Listing:
-    datasets, source = import_extra("datasets", "hub"), options.source
-    parts = download(datasets, source, writable(Path(options.root)) / ".hub-cache")
-    features = next(iter(parts.values())).features
-    pictures = [name for name, feature in features.items() if isinstance(feature, datasets.Image)]
-    pictures = asked_for("--data.path_column", options.path_column, features) or pictures
-    require(
-        len(pictures) == 1 and isinstance(features[pictures[0]], datasets.Image),
-        f"{source} has the columns {some(list(features), 30)}. Choose its images with --data.path_column.",
-    )
-    plain = [name for name, feature in features.items() if isinstance(feature, datasets.ClassLabel | datasets.Value)]
-    usual = [name for name in plain if isinstance(features[name], datasets.ClassLabel) or is_called(name, LABEL_NAMES)]
-    columns = asked_for("--data.label_column", options.label_column, features) or usual or plain
-    require(
-        columns and columns[0] in plain, f"{source} needs a column with one label for each image, which is the limit."
-    )
-    require_within_limits(sum(map(len, parts.values())))
-    readings = {shell_line("--data.label_column", column): list_rows(parts, pictures[0], column) for column in columns}
-    return choose(readings, known, source)
-
-
-def download(datasets: Any, source: str, cache: Path) -> Any:
-    name, arguments = source.removeprefix(PREFIX), {}
-    if source.startswith(PREFIX):
-        require(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name), f"{source} is not of the form {PREFIX}OWNER/NAME.")
-    elif Path(source).is_file():
-        name, arguments = "parquet", {"data_files": glob.escape(source)}
+def read(options: SourceOptions) -> list[Table]:
+    """The training table comes first."""
+    source, cache = options.source, writable(Path(options.root)) / ".hub-cache"
+    is_well_formed = re.fullmatch(rf"{PREFIX}\w[\w.-]*/\w[\w.-]*(:.+)?", source)
+    require(is_well_formed, f"{source} is not of the form {PREFIX}OWNER/NAME or {PREFIX}OWNER/NAME:CONFIG.")
+    datasets, words = import_extra("datasets", "hub"), source.split(":", 2)[1:]
+    # The library has no argument for where the hub's own files go.
+    constants = vars(import_extra("huggingface_hub.constants", "hub"))
+    usual, constants["HF_HUB_CACHE"] = constants["HF_HUB_CACHE"], str(cache / "downloads")
     try:
-        return datasets.load_dataset(name, cache_dir=str(cache), **arguments)
+        arguments = check_card(words, cache)
+        parts = datasets.load_dataset(*words, cache_dir=str(cache), **arguments)
     except Exception as error:  # the hub's client raises many types, with no common base
         raise InputError(f"Could not load {source}: {error}") from error
+    finally:
+        constants["HF_HUB_CACHE"] = usual
+    tables = []
+    for split, part in sorted(parts.items(), key=lambda pair: table_split(pair[0]) != "train"):
+        chunk = partial(lambda data, column, row: (data.column(column), row), part.data)
+        table = as_table(
+            split, part.features.arrow_schema, len(part), part.data.column, chunk, Finder(Path(options.images or cache))
+        )
+        table.split = split if table_split(split) or len(parts) > 1 else ""
+        if arguments and list(table.columns) == ["image"]:
+            paths = (PurePosixPath(image["path"].partition("::")[0][5:]) for image in part.data["image"].to_pylist())
+            table.columns["label"] = [tidy(path.parent.name) for path in paths]
+        tables.append(table)
+    return tables
 
 
-def asked_for(option: str, word: str | int | None, features: Any) -> list[str]:
-    """The column that an option names, or numbers from 1. The list is empty if the option is unset."""
-    columns = {str(number): name for number, name in enumerate(features, start=1)} | {name: name for name in features}
-    require(word is None or str(word) in columns, f"{option} {word} is not one of: {some(list(features), 30)}.")
-    return [] if word is None else [columns[str(word)]]
-
-
-def list_rows(parts: Any, pictures: str, column: str) -> Listing:
-    files = Files(pictures, [])
-    listing = Listing(files)
-    for name, part in parts.items():
-        split = names.hinted_split(name) if len(parts) > 1 or names.hinted_split(name) else "train"
-        class_names = getattr(part.features[column], "names", None)
-        values = part.data.column(column).to_pylist()
-        labelled = [
-            row for row, value in enumerate(values) if value not in (None, "") and not (class_names and value < 0)
-        ]
-        if split is None or not labelled:
-            reason = "has no labels" if not labelled else "is not train, validation or test"
-            listing.notes.append(f"Left out the split {name}, which {reason}.")
-            continue
-        if len(labelled) < len(values):
-            listing.notes.append(f"Left out {len(values) - len(labelled):,} images of {name}, which have no label.")
-        files.rows += [(part, row) for row in labelled]
-        listing.items += [f"{name}/{row}" for row in labelled]
-        listing.labels += [tidy(class_names[values[row]] if class_names else str(values[row])) for row in labelled]
-        listing.splits += [split] * len(labelled)
-    listing.splits = names.settle_eval(listing.splits)
-    return listing
+def check_card(words: list[str], cache: Path) -> dict[str, bool]:
+    """Refuse what the data set's card rules out, before any download. Returns more arguments for loading it."""
+    datasets, configs, builder = import_extra("datasets", "hub"), [], None
+    with suppress(Exception):  # loading will say what fails
+        configs = datasets.get_dataset_config_names(words[0])
+        builder = datasets.load_dataset_builder(*words, cache_dir=str(cache))
+    if builder is None:
+        hints = lines([shell_line("--data.source", f"{PREFIX}{words[0]}:{config}") for config in configs])
+        require(
+            len(configs) < 2 or words[-1] in configs, f"{words[0]} has several configurations. Choose one with:{hints}"
+        )
+        return {}
+    require_within_limits(sum(split.num_examples or 0 for split in (builder.info.splits or {}).values()))
+    if len(configs) > 1:
+        print(f"Taking the configuration {builder.config.name}, of: {', '.join(configs)}")
+    # The library would label the pictures of a zip by the archive's folder, and not by their own.
+    files = [file for split in (builder.config.data_files or {}).values() for file in split]
+    return {"drop_labels": True} if builder.name == "imagefolder" and all(f.endswith(".zip") for f in files) else {}

@@ -1,64 +1,84 @@
-"""Where folders, tables and hub data sets all end: a list of (file, label, split), decoded into a Source."""
+"""A reading of a source: a list of (file, label, split), and the options that select it. One is taken, or we ask."""
 
-import io
+import json
+import os
 import re
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
 
-import numpy as np
-import torch
-from PIL import Image
+from ...checks import Options
+from ...errors import InputError, lines, require, shell_line, some
+from ..cache import File
+from ..pictures.formats import foreign_format
+from ..source import LAYOUT
+from .names import plain_split
 
-from ...errors import InputError, lines, require, some
-from ...spec import Decoding, Spec
-from .. import cache
-from ..options import SourceOptions
-from ..pictures import depth, formats, limits
-from ..source import Source, Split
-
-MAX_IMAGES, MAX_CLASSES = 1_000_000, 25_000
-USUAL_SIZE, LEAST_SIZE = 64, 16  # for training from scratch
-SKIP_HINT = "Mend or remove them, or leave them out with --data.skip_unreadable true."
+MAX_IMAGES, MAX_CLASSES = 2_000_000, 25_000
 
 
-@dataclass
+@dataclass(eq=False)
 class Listing:
-    files: cache.Sources = field(default_factory=list[Path])
+    choices: Options = field(default_factory=dict)  # the --data options that select it
+    fault: str | None = None  # why the source can't be meant in this way
+    tables: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)  # the tables' other columns
+    files: list[File] = field(default_factory=list)
     labels: list[str] = field(default_factory=list)
     splits: list[str] = field(default_factory=list)
     items: list[str] = field(default_factory=list)  # the files' names
     notes: list[str] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)  # rows or classes that are lost, unless they are mended
+    problems: list[str] = field(default_factory=list)  # rows that --data.skip_unreadable may leave out
+    foreign: list[str] = field(default_factory=list)  # pictures in formats that can't be read
+    lost: Counter[tuple[str, str]] = field(default_factory=Counter)  # those two, by label and split
 
-    def add(self, file: Path, label: str, split: str) -> None:
-        assert isinstance(self.files, list)
+    def add(self, file: File, label: str, split: str, item: str) -> None:
+        if isinstance(file, str) and foreign_format(file):
+            self.foreign.append(file)
+            self.lost[label, split] += 1
+            return
         self.files.append(file)
-        self.items.append(str(file))
         self.labels.append(label)
         self.splits.append(split)
+        self.items.append(item)
+
+    def lose(self, label: str, split: str, problem: str) -> None:
+        self.problems.append(problem)
+        self.lost[label, split] += 1
+
+    def drop(self, files: Collection[File]) -> None:
+        kept = [file not in files for file in self.files]
+        self.files = list(compress(self.files, kept))
+        for column in (self.labels, self.splits, self.items):
+            column[:] = compress(column, kept)
 
     @property
     def classes(self) -> list[str]:
         return sorted(set(self.labels))
 
+    def reading(self) -> Options:
+        """What summary.json says about it."""
+        paths = [file for file in self.files if isinstance(file, str)]
+        images = os.path.commonpath([os.path.dirname(path) for path in (min(paths), max(paths))]) if paths else None  # noqa: PTH120
+        shown = sorted({0, len(self.files) // 2 + len(self.files) % 2, len(self.files) - 1} - {len(self.files)})
+        rows = [[self.items[index], self.labels[index], self.splits[index]] for index in shown if index >= 0]
+        of_tables = {"tables": self.tables, "unused_columns": self.unused} if self.tables else {}
+        return self.choices | of_tables | {"images": images, "rows": rows}
 
-def tidy(name: str) -> str:
-    """A class's name. macOS stores "é" as two code points, and other systems as one."""
-    return unicodedata.normalize("NFC", name).strip()
-
-
-def choose(readings: dict[str, Listing], known: Sequence[str], where: object) -> Listing:
-    """The one reading of a source; each is named by the option that selects it. A model's classes settle it."""
-    fitting = [listing for listing in readings.values() if known and set(listing.labels) <= set(known)]
-    if fitting or len(readings) == 1:
-        return max(fitting or readings.values(), key=lambda listing: len(listing.classes))
-    shown = [f"{option}\n      {len(r.classes):,} classes: {some(r.classes, 8)}" for option, r in readings.items()]
-    raise InputError(f"{where} can be read in more than one way. Choose one with:{lines(shown)}")
+    def describe(self) -> str:
+        reading = self.reading()
+        parts = {"table": some(self.tables), "images": reading["images"]}
+        if self.tables:
+            columns = {"files": "path_column", "labels": "label_column", "splits": "split_column"}
+            parts["columns"] = "; ".join(f"{reading[option]} for {role}" for role, option in columns.items())
+            parts["unused"] = some(self.unused, 30)
+        else:
+            parts["labels"] = f"the {reading['class_folder']} folder's name"
+        shown = [f"{name:<9}{value}" for name, value in parts.items() if value]
+        return "Reading:" + lines(
+            [*shown, *(f"{split:<9}{item} is {label!r}" for item, label, split in reading["rows"])]
+        )
 
 
 def require_within_limits(images: int, classes: int = 0) -> None:
@@ -66,130 +86,63 @@ def require_within_limits(images: int, classes: int = 0) -> None:
     require(classes <= MAX_CLASSES, f"There are {classes:,} classes, and the limit is {MAX_CLASSES:,}.")
 
 
-def load(listing: Listing, options: SourceOptions, spec: Spec | None, allow_flat: bool = False) -> Source:
-    """Decode the files, by a checkpoint's spec if there is one."""
-    require_within_limits(len(listing.labels), len(listing.classes))
-    may_skip = options.skip_unreadable
-    require(may_skip or not listing.problems, f"In {options.source}:{lines(listing.problems)}\n{SKIP_HINT}")
-    require(listing.labels, f"There are no labelled images in {options.source}.")
-    image_size, decoding = (spec.image_size, spec.decoding) if spec else choose_decoding(listing, options)
-    files = decode_files(listing, decoding, Path(options.root), finds_range=not spec and not decoding.pixel_range)
-
-    errors = {index: outcome.error for index, outcome in enumerate(files.outcomes) if outcome.error}
-    if decoding.format > 1 and not allow_flat:
-        errors |= flat_pictures(files)
-    unreadable = [f"{listing.items[index]}: {error}" for index, error in sorted(errors.items())]
-    require(may_skip or not errors, f"{len(errors)} of the files can't be read:{lines(unreadable)}\n{SKIP_HINT}")
-    readable = [index for index in range(len(listing.labels)) if index not in errors]
-    require(readable, f"None of the images in {options.source} can be read.")
-
-    classes = tuple(sorted({listing.labels[index] for index in readable}))
-    skipped = [*listing.problems, *unreadable]
-    notes = [*listing.notes, *lookalike_names(classes), *([f"Left out:{lines(skipped)}"] if skipped else [])]
-    if files.decoding.pixel_range and any(outcome.levels for outcome in files.outcomes):
-        black, white = files.decoding.pixel_range
-        notes.append(f"In files of more than 8 bits, {black:g} is black and {white:g} is white (--data.pixel_range).")
-    splits = build_splits(listing, files, readable, classes)
-    return Source(
-        classes, splits, notes=notes, skipped=skipped, image_size=image_size, decoding=files.decoding, may_repeat=True
-    )
+def not_classes(labels: Sequence[str]) -> str | None:
+    """Why these labels can't be trained on, as the end of a sentence about them."""
+    classes = sorted(set(labels))
+    if len(classes) < 2:
+        return f"gives only one class: {classes[0]}." if classes else "is empty."
+    are_measurements = len(classes) > 20 and all(re.fullmatch(r"-?\d*[.,]?\d+", name) for name in classes)
+    are_measurements = are_measurements and any(re.search(r"[.,]\d*[1-9]", name) for name in classes)
+    if are_measurements or (len(classes) > 4 and len(classes) > 0.75 * len(labels)):
+        return f"gives {len(classes):,} labels for {len(labels):,} images, such as {some(classes, 3)}: not classes."
+    return f"gives the names of splits, not classes: {some(classes)}." if all(map(plain_split, classes)) else None
 
 
-class DecodedFiles(NamedTuple):
-    decoding: Decoding  # with the pixel range that was found
-    contents: list[str]  # a digest of each file's bytes
-    outcomes: list[cache.Outcome]  # each file's row in the two arrays, or its error
-    images: torch.Tensor
-    thumbnails: np.ndarray
+def fitting(readings: list[Listing], known: Collection[str]) -> list[Listing]:
+    """Those that give no other classes than a trained model's."""
+    return [reading for reading in readings if known and not reading.fault and set(reading.labels) <= set(known)]
 
 
-def decode_files(listing: Listing, decoding: Decoding, root: Path, finds_range: bool) -> DecodedFiles:
-    with cache.opened(root, decoding) as store:
-        contents = store.content_digests(listing.files)
-        outcomes = store.get(listing.files, contents, decoding.pixel_range, measuring=finds_range)
-        if finds_range and any(outcome.levels for outcome in outcomes):
-            decoding = replace(decoding, pixel_range=training_range(outcomes, listing.splits))
-            outcomes = store.get(listing.files, contents, decoding.pixel_range)
-        if not store.rows:  # an empty file can't be mapped
-            return DecodedFiles(decoding, contents, outcomes, torch.empty(0), np.empty(0))
-        return DecodedFiles(decoding, contents, outcomes, store.images(), store.mapped(cache.THUMBNAILS))
+def choose(readings: list[Listing], known: Sequence[str], source: str) -> Listing:
+    """The only reading. A model's classes may rule out the others."""
+    fits, faults = fitting(readings, known), list(dict.fromkeys(r.fault for r in readings if r.fault))
+    distinct: list[Listing] = []
+    for reading in sorted(fits or [r for r in readings if not r.fault], key=lambda r: -len(set(r.splits))):
+        distinct += [] if any(adds_nothing(reading, other) for other in distinct) else [reading]
+    if len(distinct) == 1 and (fits or not faults):
+        return distinct[0]
+    require(distinct, "\n".join(faults) + LAYOUT)
+    shown = [f"{hint(reading, readings)}\n      {outline(reading)}" for reading in distinct]
+    opening = "\n".join(faults) or f"{source} can be read in more than one way."
+    raise InputError(f"{opening}\nChoose a reading with its options:{lines(shown)}\nOr give a path,label,split table.")
 
 
-def build_splits(listing: Listing, files: DecodedFiles, kept: list[int], classes: Sequence[str]) -> dict[str, Split]:
-    """The images are in the order of their contents, so that file names can't change a run."""
-    outcomes, label_of, splits = files.outcomes, {name: label for label, name in enumerate(classes)}, {}
-    kept = sorted(kept, key=lambda index: (outcomes[index].digest, listing.labels[index]))
-    for name in sorted({listing.splits[index] for index in kept}):
-        indices = [index for index in kept if listing.splits[index] == name]
-        rows, labels = torch.tensor([(outcomes[i].row, label_of[listing.labels[i]]) for i in indices]).T
-        items, digests = np.array([(listing.items[i], outcomes[i].digest) for i in indices], dtype=object).T
-        splits[name] = Split(files.images, rows, labels, items, digests, files.thumbnails)
-    return splits
+def same_labels(reading: Listing, other: Listing) -> bool:
+    """Whether they share files, and agree on those. A table may number the class folders."""
+    theirs = dict(zip(other.files, other.labels, strict=True))
+    pairs = {(label, theirs[file]) for file, label in zip(reading.files, reading.labels, strict=True) if file in theirs}
+    tables = [one for one in (reading, other) if one.tables]
+    if len(tables) == 1 and all(map(str.isdecimal, tables[0].classes)):
+        return 0 < len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
+    return {ours == label for ours, label in pairs} == {True}
 
 
-def choose_decoding(listing: Listing, options: SourceOptions) -> tuple[int, Decoding]:
-    """(the image size, how to decode for it). Small images are not enlarged unless that is asked for."""
-    largest = largest_side(listing, enough=max(options.image_size or 0, USUAL_SIZE))
-    size = options.image_size or min(max(largest, LEAST_SIZE), USUAL_SIZE)
-    # Under the crop rule, photos are stored a little larger (256 for 224), which leaves room for random crops.
-    stored = round(size * 8 / 7) if options.resize == "crop" and largest > size else size
-    pixel_range = tuple(map(float, options.pixel_range)) if options.pixel_range else None
-    return size, Decoding(stored, options.resize, pixel_range)
+def adds_nothing(reading: Listing, other: Listing) -> bool:
+    """Whether `other` has the same labels, and either the same files and splits or splits that this one lacks."""
+    ours, theirs = (set(zip(one.files, one.splits, strict=True)) for one in (reading, other))
+    return same_labels(reading, other) and (ours == theirs or len(set(reading.splits)) == 1 < len(set(other.splits)))
 
 
-def largest_side(listing: Listing, enough: int) -> int:
-    """The longest side in the headers of up to 2,000 files, and of only one if it is a photo."""
-    largest = 0
-    for index in range(0, len(listing.labels), len(listing.labels) // 2000 + 1):
-        file = listing.files[index]
-        opening = file if isinstance(file, Path) else io.BytesIO(bytes(file))
-        with suppress(Exception), limits.our_limit(), Image.open(opening, formats=formats.FORMATS) as image:
-            largest = max(largest, *image.size)  # decoding will name the files that fail here
-        if largest > enough:
-            break
-    return largest or enough + 1
+def hint(reading: Listing, readings: list[Listing]) -> str:
+    """The options in which it differs from another reading, and the one that says where its labels are."""
+    words = []
+    for key, value in reading.choices.items():
+        differs = any(other.choices.get(key, value) != value for other in readings)
+        if differs or key in ("source", "class_folder", "label_column"):
+            words += [f"--data.{key}", json.dumps(value) if isinstance(value, list | bool) else value]
+    return shell_line(*words)
 
 
-def training_range(outcomes: list[cache.Outcome], splits: list[str]) -> tuple[float, float]:
-    """The pixel range of the training images, or of the others if only they have more than 8 bits."""
-    training = [
-        outcome for outcome, split in zip(outcomes, splits, strict=True) if split == "train" and not outcome.error
-    ]
-    measured = training if any(outcome.levels for outcome in training) else outcomes
-    deep = [outcome.levels for outcome in measured if outcome.levels]
-    return depth.find_range(deep, beside_8_bits=any(not outcome.levels for outcome in training))
-
-
-def flat_pictures(files: DecodedFiles) -> dict[int, str]:
-    """Errors for many different files that came out as one flat picture: what was in them has been lost."""
-    _, contents, outcomes, images, thumbnails = files
-    by_colour = defaultdict(list)
-    for index, outcome in enumerate(outcomes):
-        if not outcome.error and (outcome.levels or np.ptp(thumbnails["grey"][outcome.row]) == 0):
-            middle = images[outcome.row, images.shape[1] // 2, images.shape[2] // 2]
-            if not outcome.levels or (images[outcome.row] == middle).all():
-                by_colour[tuple(middle.tolist())].append(index)
-    errors: dict[int, str] = {}
-    for colour, indices in by_colour.items():
-        if (count := len({contents[index] for index in indices})) >= max(5, len(outcomes) / 20):
-            hint = "; check --data.pixel_range" if outcomes[indices[0]].levels else ""
-            errors |= dict.fromkeys(
-                indices, f"one of {count} different files that decode to one flat picture, {colour}{hint}"
-            )
-    return errors
-
-
-def lookalike_names(classes: Sequence[str]) -> list[str]:
-    """A note on classes whose names nearly agree. They stay apart, because the difference may be meant."""
-    by_spelling = defaultdict(list)
-    for name in classes:
-        plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".0")
-        by_spelling[re.sub(r"[\s_\x00]|\.$", "", plain)].append(repr(name))
-    groups = [" looks like ".join(names) for names in by_spelling.values() if len(names) > 1]
-    return [f"These are separate classes, but {some(groups)}."] if groups else []
-
-
-def count_by_format(files: Sequence[Path]) -> str:
-    counts = Counter(map(formats.foreign_format, files))
-    formats_found = ", ".join(f"{count:,} {name}" for name, count in counts.items())
-    return f"Left out pictures in formats that can't be read ({formats_found}): {some(files)}"
+def outline(reading: Listing) -> str:
+    sizes = ", ".join(f"{count:,} {split}" for split, count in Counter(reading.splits).items())
+    return f"{len(reading.classes):,} classes: {some(reading.classes, 8)}; {sizes}"

@@ -1,6 +1,7 @@
 """What is wrong with a data set: doubtful labels, copies, and blank or odd images."""
 
 import argparse
+import re
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from ...data.options import SourceOptions
 from ...errors import PROGRAM, InputError, require, shell_line
 from ...runs import process
 from ...storage.files import write_csv
+from ...storage.outputs import HINT, require_replaceable
 from .. import pages
 from .examination import Examination
 
@@ -23,13 +25,17 @@ def audit(args: list[str]) -> None:
     """Find doubtful labels, copies, and blank or odd images. It needs no run, and changes none of your files."""
     parser = Parser(prog=f"{PROGRAM} audit", description=str(audit.__doc__), allow_abbrev=False, exit_on_error=False)
     parser.add_argument("--output", type=str, default="audit", help="The folder to write.")
+    parser.add_argument("--overwrite", action="store_true", help="Replace files there that would be refused.")
     parser.add_class_arguments(ImageData, "data", skip=set(ONLY_FOR_TRAINING), instantiate=False)
     try:
         options = parser.parse_args(args)
     except argparse.ArgumentError as error:
         raise InputError(str(error)) from error
     data, folder = ImageData(**options.data.as_dict()), Path(options.output).expanduser()
-    require_ours(folder, Path(data.hparams.source))
+    is_own = not folder.is_file() and folder.resolve() != Path(data.hparams.source)
+    require(is_own, f"--output must be a folder of its own, not {folder}.")
+    if not options.overwrite:
+        require_ours(folder, Path(data.hparams.source))
     with process.guarded():
         found = Examination(SourceOptions.among(data.hparams))
     for note in found.notes:
@@ -44,11 +50,12 @@ def audit(args: list[str]) -> None:
 
 
 def require_ours(folder: Path, source: Path) -> None:
-    require(not folder.is_file() and folder.resolve() != source, f"--output must be a folder of its own, not {folder}.")
     index = folder / "index.html"
     if not (index.is_file() and SIGNATURE.encode() in index.read_bytes()[:500]):
         for name in FILES:
-            require(not (folder / name).exists(), f"{folder / name} is not from an audit. Choose another --output.")
+            require(not (folder / name).exists(), f"{folder / name} is not from an audit. {HINT}")
+    require(source != (folder / "labels.csv").resolve(), f"The source is {source}, which would be replaced. {HINT}")
+    require_replaceable(folder / "labels.csv", re.compile(rb"item,split,label,suggested,doubt\r?\n"))
 
 
 def write_tables(folder: Path, found: Examination, suspects: dict[int, str], groups: list[list[int]]) -> None:

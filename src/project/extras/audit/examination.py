@@ -1,6 +1,6 @@
 """Everything that `audit` finds in a data set."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -14,11 +14,12 @@ from ...data.exclusion import short_names
 from ...data.loading import new_spec
 from ...data.options import SourceOptions
 from ...data.source import Source, Split
-from ...data.sources import listing
+from ...data.sources import decoding, listing
 from . import doubts
 
 TINY, MANY = 64, 2000  # pixels and images, from which a short run is cheaper than pretrained features
 SUSPECT_DOUBT = 0.96  # another class is 24 times as likely
+LEAST_TO_JUDGE = 10  # training images in a class; with fewer, sound ones look like another class
 BLANK_RANGE = 4  # grey levels
 
 
@@ -30,7 +31,7 @@ class Examination:
         self.spec = spec = new_spec(source, options)
         splits = source.splits_for(spec, Path(options.root))
         self.notes, self.split_of = source.notes, [name for name, split in splits.items() for _ in range(len(split))]
-        self.images = images = joined(list(splits.values()))
+        self.images = images = Split.joined(list(splits.values()))
         self.items, self.labels = short_names(images, options), images.labels.tolist()
         copies = find_copies([images])
         originals = copies.of(images)
@@ -81,21 +82,27 @@ class Examination:
         differs = {"disagrees on the label": self.labels, "crosses splits": self.split_of}
         return [problem for problem, values in differs.items() if len({values[index] for index in group}) > 1]
 
+    def exceptions(self, indices: set[int], sizes: Counter[int]) -> set[int]:
+        """Those of some images that are a small part of their class. A class of dark frames is meant to be blank."""
+        counts = Counter(self.labels[index] for index in indices)
+        return {index for index in indices if counts[self.labels[index]] < sizes[self.labels[index]] / 2}
+
     def suspects(self) -> Iterator[tuple[int, str]]:
         """The training images that are better left out, each with its reason."""
-        blank = set(self.blank)
+        training = [index for index in self.by_doubt if self.split_of[index] == "train"]
+        sizes = Counter(self.labels[index] for index in training)
+        doubted = {i for i in training if self.doubt[i] > SUSPECT_DOUBT and sizes[self.labels[i]] >= LEAST_TO_JUDGE}
+        blank, doubted = (self.exceptions(indices, sizes) for indices in (set(self.blank) & set(training), doubted))
         outvoted = set()
         for group in self.groups:
             trusted = self.labels[min(group, key=self.doubt.__getitem__)]
             outvoted |= {index for index in group if self.labels[index] != trusted}
-        for index in self.by_doubt:
-            if self.split_of[index] != "train":
-                continue
+        for index in training:
             if index in blank:
                 yield index, "blank"
             elif index in outvoted:
                 yield index, "a copy of it has another label"
-            elif self.doubt[index] > SUSPECT_DOUBT:
+            elif index in doubted:
                 yield index, f"looks like {self.row(index)['suggested']}"
 
 
@@ -103,20 +110,10 @@ def load_source(options: SourceOptions) -> Source:
     """Many tiny images keep their size. Any others get the size for pretrained features."""
     if options.source in sources.SOURCES:
         return sources.load(options, None)
-    files = sources.list_files(options, None)
-    if files.splits.count("train") < MANY or listing.largest_side(files, TINY) > TINY:
+    files = listing.choose(sources.readings(options, None), (), options.source)
+    if files.splits.count("train") < MANY or decoding.largest_side(files, TINY) > TINY:
         options = replace(options, image_size=options.image_size or doubts.PHOTO_SIZE)
-    return listing.load(files, options, None, allow_flat=True)
-
-
-def joined(splits: list[Split]) -> Split:
-    first = splits[0]
-    items, digests = np.concatenate([s.items for s in splits]), np.concatenate([s.digests for s in splits])
-    together = replace(first, labels=torch.cat([split.labels for split in splits]), items=items, digests=digests)
-    if first.thumbnails is not None:  # files, which are in one cache
-        return replace(together, rows=torch.cat([split.rows for split in splits]))
-    images = torch.cat([split.images[split.rows] for split in splits])
-    return replace(together, images=images, rows=torch.arange(len(images)))
+    return decoding.load(files, options, None, allow_flat=True)
 
 
 def groups_of(images: Split, originals: list[tuple[int, str]], disputed: list[tuple[str, str]]) -> list[list[int]]:

@@ -1,0 +1,143 @@
+"""Which columns of a table may hold its files, its splits and its labels. Each function lists all that may."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+from ...errors import require, some
+from ..options import SourceOptions
+from ..pictures.formats import has_suffix
+from . import names
+from .table import Column, Table
+from .text import no_files
+
+NO_COLUMN, FOLDER = "none", "folder"  # for --data.split_column and --data.label_column
+TRUTH = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
+MOST_SPLIT_NAMES = 10  # a column with more values, such as train_0 to train_99, names files
+Labels = tuple[str, ...]  # one column, several that are one-hot, or none for the name of each file's folder
+
+
+def file_columns(table: Table, asked: str | int | None) -> tuple[list[str], str | None]:
+    """(the columns, a reason to ask even if there is only one)."""
+    if asked is not None:
+        return [table.title("path_column", asked)], None
+    usual = table.called(names.FILE_HEADERS)
+    if table.pictures:
+        return [title for title in usual if title in table.pictures] or list(table.pictures), None
+    samples = {title: table.sample(title) for title in table.columns}
+    for titles in (usual, list(table.columns)):
+        counts = {title: sum(bool(table.finder.find(name)) for name in samples[title]) for title in titles}
+        found = [title for title in titles if counts[title] > max(counts.values()) / 2]
+        if found and counts[found[0]] > max(map(len, samples.values())) / 2:
+            break
+    if not found:
+        raise no_files(table.name, table.finder, f"It has: {some([*table.columns], 30)}.")
+    # Row numbers pass for files such as 7.jpg, also where the column with the real names finds nothing.
+    counters = [title for title in found if counts_rows(table.columns[title], in_order=True)]
+    if others := [title for title in found if title not in counters] if counters else []:
+        return others, None if is_index(table, counters[0]) else f"The column {counters[0]} seems to count the rows."
+    named = [title for title in samples if title in usual or any(map(has_suffix, samples[title]))]
+    if named and not set(named) & set(found) and all(map(str.isdecimal, samples[found[0]])):
+        return found, f"The files of the column {named[0]} are not in {table.finder.folder}. See --data.images."
+    return found, None
+
+
+def split_columns(table: Table, options: SourceOptions, taken: Collection[str]) -> list[str]:
+    if options.split_column is not None:
+        is_none = str(options.split_column).lower() == NO_COLUMN
+        return [] if is_none else [table.title("split_column", options.split_column)]
+    found = [title for title in table.columns if title not in taken and holds_splits(table, title)]
+    return [title for title in found if title.lower() == "split"] or found
+
+
+def holds_splits(table: Table, title: str) -> bool:
+    if names.is_called(title, names.SPLIT_HEADERS):
+        return True
+    values = set(table.columns[title])
+    if not 1 < len(values) <= MOST_SPLIT_NAMES:
+        return False
+    splits = {names.table_split(value) for value in values - {""}}
+    if names.is_called(title, names.LABEL_HEADERS):  # a class may be called train, or test tube
+        return all(map(names.plain_split, values))
+    return None not in splits or len(splits - {None}) > 1
+
+
+def split_names(table: Table, title: str | None) -> Column:
+    """What each row's split is called. In a column such as is_valid, the header names one of two."""
+    if title not in table.columns:
+        return [table.split or "train"] * len(table.lines)
+    if named := re.fullmatch(r"is[\W_]?(train|val|test)\w*", title.lower()):
+        meaning = {True: named[1], False: "test" if named[1] == "train" else "train"}
+        return [meaning[TRUTH[cell.lower()]] if cell.lower() in TRUTH else cell for cell in table.columns[title]]
+    return table.columns[title]
+
+
+def asked_labels(table: Table, options: SourceOptions) -> Labels:
+    asked = options.label_column
+    if asked is None or (asked == FOLDER and FOLDER not in table.columns):
+        return ()
+    return tuple(table.title("label_column", word) for word in (asked if isinstance(asked, list) else [asked]))
+
+
+def label_columns(table: Table, options: SourceOptions, taken: Collection[str]) -> list[Labels]:
+    if options.label_column is not None:
+        asked = asked_labels(table, options)
+        require(not set(asked) & set(taken), f"--data.label_column {options.label_column} is the column of files.")
+        return [asked]
+    others = [title for title in table.columns if title not in taken and title not in table.pictures]
+    others = [title for title in others if not is_index(table, title)]
+    if usual := [title for title in others if title in table.encoded or names.is_called(title, names.LABEL_HEADERS)]:
+        return [(title,) for title in usual]
+    others = [title for title in others if not counts_rows(table.columns[title])] or others
+    flags = tuple(title for title in others if is_flag(table.columns[title]))
+    flags = flags if len(flags) > 1 and table.has_header else ()
+    return [*([flags] if flags else []), *((title,) for title in others if title not in flags)] or [()]
+
+
+def is_index(table: Table, title: str) -> bool:
+    """A data frame's, or the empty column after a trailing separator."""
+    is_unnamed = names.is_called(title, names.INDEX_HEADERS) or not (table.has_header or any(table.columns[title]))
+    return is_unnamed and all(map(str.isdecimal, table.sample(title)))
+
+
+def counts_rows(column: Column, in_order: bool = False) -> bool:
+    if not all(map(str.isdecimal, column)) or len(set(column)) < len(column):
+        return False
+    return not in_order or column == sorted(column, key=int)
+
+
+def is_flag(column: Column) -> bool:
+    """Blanks and -1 pass here, so that they get an error with their line."""
+    values = {value.lower() for value in set(column)} - {"", "-1", "-1.0"}
+    return bool(values) and values <= TRUTH.keys()
+
+
+def one_hot(table: Table, titles: Labels) -> Column:
+    """The header of each row's 1. Another split's table may lack some of the columns."""
+    titles, labels = tuple(title for title in titles if title in table.columns), []
+    for line, *cells in zip(table.lines, *(table.columns[title] for title in titles), strict=True):
+        ones = [title for title, cell in zip(titles, cells, strict=True) if TRUTH.get(cell.lower(), True)]
+        if any(cells) and len(ones) != 1:
+            odd = [f"{cell!r} under {t}" for t, cell in zip(titles, cells, strict=True) if cell.lower() not in TRUTH]
+            require(
+                False,
+                f"{table.name}, line {line}: the columns {some(titles, 8)} have {some(odd) or f'{len(ones)} ones'}, "
+                "and one label for each image is the limit. --data.label_column takes a list of one-hot columns, "
+                "or one column to learn as 0 and 1.",
+            )
+        labels.append(ones[0] if any(cells) else "")
+    return labels
+
+
+def tagged(labels: Iterable[str]) -> str | None:
+    """A label that looks like a list of tags, because its parts are in other labels too."""
+    labels = set(labels)
+    for separator in (r"[;|,]", r"\s+"):
+        parts = {label: {part.strip("[]'\" ") for part in re.split(separator, label)} - {""} for label in labels}
+        counts = Counter(part for found in parts.values() for part in found)
+        shared = {part for part, count in counts.items() if count > 1}
+        joined = sorted(label for label in labels if len(parts[label]) > 1 and parts[label] & shared)
+        # Names share words too, as orange and orange juice do. Only tags make more labels than there are words.
+        if joined and (separator != r"\s+" or (len(joined) > 1 and len(labels) > len(counts))):
+            return joined[0]
+    return None

@@ -1,0 +1,98 @@
+"""The readings that some tables allow: one table with every image, or one for each split."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+from ...errors import InputError, require, some
+from ...spec import Spec
+from ..options import SourceOptions
+from . import columns, names, rows
+from .columns import FOLDER, NO_COLUMN
+from .finder import Finder
+from .listing import Listing, require_within_limits
+from .rows import Choice, Found
+from .table import Table
+
+MOST_READINGS = 12
+MASK_FOLDERS = r"\w*(masks?|trimaps?|segmentations?|annotations?|labels)"
+
+
+def readings(
+    tables: list[Table], options: SourceOptions, spec: Spec | None, has_class_folders: bool = False
+) -> Iterator[Listing]:
+    """The first table decides the columns."""
+    require_within_limits(sum(len(table.lines) for table in tables))
+    first = tables[0]
+    files, doubt = columns.file_columns(first, options.path_column)
+    splits = columns.split_columns(first, options, [*files, *columns.asked_labels(first, options)])
+    labels = columns.label_columns(first, options, [*files, *splits])
+    is_named = options.label_column is not None or first.called(names.LABEL_HEADERS) or first.pictures
+    if has_class_folders and (splits or first.split) and not is_named and () not in labels:
+        labels.append(())  # the table may give only their splits
+    if spec:
+        labels = [one for one in labels if len(one) != 1 or {*first.columns[one[0]]} <= {*spec.classes, ""}] or labels
+    require(
+        len(labels) <= MOST_READINGS,
+        f"{first.name} has the columns {some([*first.columns], 60)}. Choose the labels with --data.label_column.",
+    )
+    if doubt:
+        yield Listing({"path_column": None}, doubt)
+    # A column of splits may disagree with the tables' names.
+    may_ignore = not splits or (len({table.split for table in tables}) > 1 and options.split_column is None)
+    for file, split in product(files, [*splits, *[NO_COLUMN] * may_ignore]):
+        found = [rows.find_files(table, first, file, split) for table in tables]
+        if shared := next((list(map(str, paths)) for part in found for paths in part.files if len(paths) > 1), None):
+            yield Listing({"images": None}, f"In {first.name}, one name may mean {some(shared, 3)}. See --data.images.")
+            yield from in_each_folder(tables, shared, options, spec)
+        else:
+            for label in labels:
+                yield from read_as(Choice(file, split, label), tables, found, options, spec)
+
+
+def read_as(
+    choice: Choice, tables: list[Table], found: list[Found], options: SourceOptions, spec: Spec | None
+) -> Iterator[Listing]:
+    first = tables[0]
+    labels = [first.word(title) for title in choice.labels] or [FOLDER]
+    listing = Listing(
+        {
+            "path_column": first.word(choice.files),
+            "split_column": first.word(choice.splits),
+            "label_column": labels if len(labels) > 1 else labels[0],
+        },
+        tables=[table.name for table in tables],
+        unused=[title for title in first.columns if title not in (choice.files, choice.splits, *choice.labels)],
+    )
+    try:
+        rows.add_rows(listing, tables, found, choice, spec)
+    except InputError as error:
+        listing.fault = str(error)
+    may_be_tags = options.multilabel is None and not spec and not listing.fault and len(choice.labels) == 1
+    if may_be_tags and (example := columns.tagged(listing.labels)):
+        yield Listing(
+            {"multilabel": None}, f"{example!r} looks like a list of tags, and one label for each image is the limit."
+        )
+        listing.choices["multilabel"] = False
+    yield listing
+
+
+def in_each_folder(
+    tables: list[Table], shared: list[str], options: SourceOptions, spec: Spec | None
+) -> Iterator[Listing]:
+    """The readings that --data.images allows, where files in several folders share a name."""
+    top = Path(os.path.commonpath(shared))
+    routes = [Path(path).relative_to(top).parts[:-1] for path in shared[:MOST_READINGS]]
+    routes = [route for route in routes if route and not any(names.is_called(part, MASK_FOLDERS) for part in route)]
+    for folder in sorted({top / route[0] for route in routes}):
+        finder = Finder(folder)
+        try:
+            found = list(readings([replace(table, finder=finder) for table in tables], options, spec))
+        except InputError:
+            continue
+        for listing in found:
+            listing.choices = {"images": str(folder)} | listing.choices
+            if not listing.fault and len(listing.problems) < len(listing.files) / 9:
+                yield listing
