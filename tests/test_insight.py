@@ -88,6 +88,11 @@ def histogram_net(monkeypatch):
     return ["--model.net", "histogram", "--data.image_size", 64]
 
 
+def test_too_few_validation_images_give_no_flag(fit, squares, histogram_net):
+    fit(*squares, *histogram_net, "--data.val_fraction", 0.05)
+    assert load("best").predict(textures(1, seed=0))[0].unfamiliar is None
+
+
 def test_other_images_are_unfamiliar_in_python_in_a_table_and_in_onnx(fit, run, squares, histogram_net):
     fit(*squares, *histogram_net)
     own, others = own_images(40), textures(40, seed=0)

@@ -102,7 +102,7 @@ def test_row_numbers_are_not_files_even_where_the_real_names_are_missing():
         ("file,label,partition", [[0, 1, 2] * 4], "--data.split_column none"),
         ("file,label,note", [["ok"] * 3 + ['"dark'] + ["ok"] * 8], "line 5: a quotation mark"),
         ("file,label,note", [["ok", '"dark', "ok", 'of 5"'] + ["ok"] * 8], "line 3: a quotation mark"),
-        ("file,label", [[""] * 11 + ["owl"]], "line 13: it has more cells"),
+        ("file,label", [[""] * 11 + ["owl"]], "line 13: it has 3 cells for 2 columns"),
         ("file,breed2,label", [["a;b", "a", "b;c"] * 4], "--data.multilabel false"),
         ("file,breed2,label", [["a b", "a", "b c", "c", "a b c", "b"] * 2], "list of tags"),
     ],
@@ -212,7 +212,7 @@ def test_a_table_of_any_name_is_read_asked_about_or_named(fit):
     Path("set/lesions.xlsx").write_bytes(b"PK")
     assert re.search("may hold labels or splits: .*lesions.xlsx", fit("--data.source", "set", *CHECK))
     write_table("set/lesions.csv", "image_id,dx", rows)
-    assert in_split(rows) in [understood("set", **options) for options in hints(refusal("set"))]
+    assert [understood("set", **options) for options in hints(refusal("set"))] == [in_split(rows)]
     write_table("set/lesions.csv", "image_id,dx", [*rows[:-1], ("p11.png", "cat", "dog")])
     assert "line 13" in refusal("set")
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .base import BaseClassifier
 
 TRAIN_IMAGES, VAL_IMAGES = 200, 500  # about as many are measured, and two of each class at least
+LEAST_VAL_IMAGES = 12  # a threshold from fewer often flags more than a tenth of ordinary images
 MARGIN = 0.5  # of the distance from the median similarity down to its 5th percentile
 LEAST_MARGIN = 0.01  # so that rounding can't flag anything, if the validation images are all alike
 FLOOR = 0.4  # of the median similarity
@@ -69,6 +70,8 @@ def measure(model: "BaseClassifier", train: Iterable[Batch], val: Iterable[Batch
         return None
     train_pass, val_pass = (features_of(model, layers[0], batches) for batches in (train, val))
     if not (train_pass and val_pass):
+        return None
+    if len(val_pass[0]) < LEAST_VAL_IMAGES and model.spec.format > 2:  # an earlier run keeps its flag
         return None
     features, targets = train_pass
     sums = torch.zeros(len(model.spec.classes), features.shape[1])

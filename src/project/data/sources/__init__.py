@@ -55,7 +55,7 @@ def readings(options: SourceOptions, spec: Spec | None) -> list[listing.Listing]
     elif path.is_dir():
         return folder.readings(path, options, spec)
     else:
-        group = [folder.read_table(path, "", options, None)]
+        group = [folder.read_table(path, options, None)]
         others = [other.name for other in sorted(path.parent.glob(f"*{path.suffix}")) if other != path]
         if splits := [name for name in others if names.table_split(Path(name).stem)]:
             group[0].notes.append(f"Did not use {some(splits)} beside it. For those splits, give the folder.")

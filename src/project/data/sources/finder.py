@@ -32,7 +32,7 @@ class Finder:
 
     def find(self, name: str) -> list[str]:
         """The file, or else every picture whose path ends in the name."""
-        key = _key(name).removeprefix("./")
+        key = _key(name).removeprefix("./").removeprefix("/")
         return self.direct(name) or self.index(key.count("/") + 1).get(key, [])
 
     def index(self, depth: int) -> dict[str, list[str]]:

@@ -61,8 +61,8 @@ class Listing:
         """What summary.json says about it."""
         paths = [file for file in self.files if isinstance(file, str)]
         images = os.path.commonpath([os.path.dirname(path) for path in (min(paths), max(paths))]) if paths else None  # noqa: PTH120
-        shown = sorted({0, len(self.files) // 2 + len(self.files) % 2, len(self.files) - 1} - {len(self.files)})
-        rows = [[self.items[index], self.labels[index], self.splits[index]] for index in shown if index >= 0]
+        shown = sorted({0, len(self.files) // 2, len(self.files) - 1}) if self.files else []
+        rows = [[self.items[index], self.labels[index], self.splits[index]] for index in shown]
         of_tables = {"tables": self.tables, "unused_columns": self.unused} if self.tables else {}
         return self.choices | of_tables | {"images": images, "rows": rows}
 
@@ -75,10 +75,8 @@ class Listing:
             parts["unused"] = some(self.unused, 30)
         else:
             parts["labels"] = f"the {reading['class_folder']} folder's name"
-        shown = [f"{name:<9}{value}" for name, value in parts.items() if value]
-        return "Reading:" + lines(
-            [*shown, *(f"{split:<9}{item} is {label!r}" for item, label, split in reading["rows"])]
-        )
+        rows = [f"{split:<9}{item} is {label!r}" for item, label, split in reading["rows"]]
+        return "Reading:" + lines([*(f"{name:<9}{value}" for name, value in parts.items() if value), *rows])
 
 
 def require_within_limits(images: int, classes: int = 0) -> None:
@@ -111,10 +109,11 @@ def choose(readings: list[Listing], known: Sequence[str], source: str) -> Listin
         distinct += [] if any(adds_nothing(reading, other) for other in distinct) else [reading]
     if len(distinct) == 1 and (fits or not faults):
         return distinct[0]
-    require(distinct, "\n".join(faults) + LAYOUT)
+    require(distinct, "\n".join(faults[:5]) + LAYOUT)
     shown = [f"{hint(reading, readings)}\n      {outline(reading)}" for reading in distinct]
-    opening = "\n".join(faults) or f"{source} can be read in more than one way."
-    raise InputError(f"{opening}\nChoose a reading with its options:{lines(shown)}\nOr give a path,label,split table.")
+    opening = "\n".join([f"{source} can be read in more than one way.", *faults[:5]])
+    plain = "If none is right, give a table with the columns path,label,split as --data.source."
+    raise InputError(f"{opening}\nChoose a reading with its options:{lines(shown, 20)}\n{plain}")
 
 
 def same_labels(reading: Listing, other: Listing) -> bool:
@@ -145,4 +144,5 @@ def hint(reading: Listing, readings: list[Listing]) -> str:
 
 def outline(reading: Listing) -> str:
     sizes = ", ".join(f"{count:,} {split}" for split, count in Counter(reading.splits).items())
-    return f"{len(reading.classes):,} classes: {some(reading.classes, 8)}; {sizes}"
+    example = f", such as {os.path.basename(reading.items[0])}: {reading.labels[0]}" if reading.items else ""  # noqa: PTH119
+    return f"{len(reading.classes):,} classes: {some(reading.classes, 8)}; {sizes}{example}"

@@ -46,6 +46,7 @@ def hinted_split(name: str) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
+@lru_cache(4096)
 def plain_split(name: str) -> str | None:
     """The split, if the name says nothing else."""
     telling = [word for word in words(name) if not re.fullmatch(FILLER, word)]
@@ -62,10 +63,12 @@ def says_unlabelled(name: str) -> bool:
 
 
 def settle_splits(names: Iterable[str]) -> dict[str, str]:
-    """Train, val or test for each name. A variant such as test_blurred, beside test, gets none."""
+    """Train, val or test for each name. test_blurred beside test gets none, nor does trainval beside train."""
     found = {name: split for name in dict.fromkeys(names) if (split := table_split(name))}
     splits = set(found.values())
     meanings = {"eval": "test" if "val" in splits and "test" not in splits else "val"}
     scored = [set(words(name)) for name, split in found.items() if split != "train"]
     variants = {name for name in found if any(other < set(words(name)) for other in scored)}
+    if any(split == "train" and not TRAINVAL.search(name) for name, split in found.items()):
+        variants |= set(filter(TRAINVAL.search, found))
     return {name: meanings.get(split, split) for name, split in found.items() if name not in variants}

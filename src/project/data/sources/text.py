@@ -56,8 +56,12 @@ def read(path: Path, finder: Finder) -> Table:
     header = above if fits or len(above) == len(first) or is_called(cell(above, files), FILE_HEADERS) else []
     titles = titles_of(header) or [str(number + 1) for number in range(len(first))]
     skipped, rows = rows[: start - bool(header)], [row for row in rows[start:] if row[1] != header]  # of joined tables
-    if line := next((line for line, cells in rows if any(cells[len(titles) :])), 0):
-        raise InputError(f"{path}, line {line}: it has more cells than there are columns. Quote a cell with a comma.")
+    for line, cells in rows:
+        # A space may also be inside a label, which only rows of different lengths would show.
+        is_ragged = any(cells[len(titles) :]) or (separator == " " and 1 < len(cells) < len(titles))
+        if is_ragged:
+            found = f"{len(cells)} cells for {len(titles)} columns"
+            raise InputError(f"{path}, line {line}: it has {found}. A cell with {separator!r} in it needs quotes.")
     columns = {title: [cell(cells, index) for _, cells in rows] for index, title in enumerate(titles)}
     notes = [f"Took line(s) {some([line for line, _ in skipped])} of {path} for a title."] if skipped else []
     return Table(str(path), columns, [line for line, _ in rows], finder, bool(header), notes=notes)
