@@ -58,11 +58,12 @@ def measure(folder: Path) -> dict[str, str]:
     paths = sorted(map(Path, walk(folder).all_pictures()))
     files = list(dict.fromkeys(path.read_bytes() for path in paths))
     originals, images = looks(files), [Image.open(io.BytesIO(file)).convert("RGB") for file in files]
-    merged = set(itertools.chain(*likeness.copies(originals)))
+    merged = set(itertools.chain(*likeness.copies(originals, np.arange(len(files)))))
     row = {"its own files, merged with another": f"{len(merged)} of {len(files)}"}
     for name, change in (COPIES | OTHERS).items():
         both = np.concatenate([originals, looks([change(image) for image in images])])
-        found = {min(pair) for pair in likeness.copies(both) if max(pair) - min(pair) == len(files)}
+        pairs = likeness.copies(both, np.arange(len(both)))
+        found = {min(pair) for pair in pairs if max(pair) - min(pair) == len(files)}
         share = len(found) / len(files)
         row |= {f"{name}: missed": f"{1 - share:.1%}"} if name in COPIES else {f"{name}: merged": f"{share:.1%}"}
     return row

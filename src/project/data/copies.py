@@ -29,8 +29,8 @@ def find_copies(splits: Sequence[Split], exact_only: bool = False) -> Copies:
     pairs = [(i, i + 1) for i in range(len(entries) - 1) if entries[i][1] == entries[i + 1][1]]
     areas = np.zeros(len(entries))
     if splits[0].thumbnails is not None and not exact_only:
-        thumbnails = splits[0].thumbnails[[row_of[entry] for entry in entries]]
-        pairs, areas = pairs + likeness.copies(thumbnails), thumbnails["size"].prod(axis=1)
+        thumbnails, rows = splits[0].thumbnails, np.array([row_of[entry] for entry in entries])
+        pairs, areas = pairs + likeness.copies(thumbnails, rows), thumbnails["size"][rows].prod(axis=1)
     agreeing = [(i, j) for i, j in pairs if entries[i][0] == entries[j][0]]
     leaders = connect(len(entries), agreeing, rank=(-areas).tolist())
     disputed = {tuple(sorted((item_of[entries[i]], item_of[entries[j]]))) for i, j in set(pairs) - set(agreeing)}

@@ -60,7 +60,7 @@ def same(one: TrainedImages | None, other: TrainedImages | None) -> bool:
 
 def _sketches(split: Split) -> Sketches:
     assert split.thumbnails is not None
-    return Sketches.of(split.thumbnails[split.rows.numpy()])
+    return Sketches.of(split.thumbnails, split.rows.numpy())
 
 
 def _class_numbers(split: Split, classes: Sequence[str]) -> Tensor:

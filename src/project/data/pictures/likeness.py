@@ -1,6 +1,5 @@
 """When two pictures are one picture, resized or recompressed. benchmarks/copies.py measures both kinds of error."""
 
-from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ THUMBNAIL = np.dtype(
     [("size", "<i4", 2), ("codec", "<i4"), ("grey", "u1", (SIDE, SIDE)), ("colour", "u1", (2, 16, 16))]
 )
 MAX_BRIGHTER = 1.5  # grey levels; any more is another exposure
+MAX_NOISE, BLUR = 4, 0.15  # in grey levels, and as a fraction of a tiny picture's contrast
 NEIGHBOURS = 8  # to examine for each picture; more copies than that are linked through each other
 
 
@@ -36,16 +36,18 @@ class Sketches(NamedTuple):
     codec: Tensor
 
     @classmethod
-    def of(cls, thumbnails: np.ndarray) -> "Sketches":
-        parts = []
-        for part in np.array_split(thumbnails, len(thumbnails) // 4096 + 1):
-            size, codec, grey, colour = (
-                torch.tensor(part[name].copy()) for name in ("size", "codec", "grey", "colour")
-            )
-            grey, colour = grey.flatten(1).float(), F.avg_pool2d(colour.float(), 4).flatten(1)
+    def of(cls, thumbnails: np.ndarray, rows: np.ndarray) -> "Sketches":
+        """Only a few rows are in memory at a time."""
+        size, codec = (torch.tensor(thumbnails[name][rows]) for name in ("size", "codec"))
+        projections = torch.empty(len(rows), SKETCH, dtype=torch.half)
+        brightness, contrast = torch.empty(len(rows)), torch.empty(len(rows))
+        for part in torch.arange(len(rows)).tensor_split(len(rows) // 4096 + 1):
+            grey, colour = (torch.tensor(thumbnails[name][rows[part.numpy()]]).float() for name in ("grey", "colour"))
+            grey, colour = grey.flatten(1), F.avg_pool2d(colour, 4).flatten(1)
+            brightness[part], contrast[part] = grey.mean(dim=1), grey.std(dim=1)
             centred = torch.cat([grey - grey.mean(dim=1, keepdim=True), colour - 128], dim=1)
-            parts.append(((centred @ _directions()).half(), grey.mean(dim=1), grey.std(dim=1), size, codec))
-        return cls(*map(torch.cat, zip(*parts, strict=True)))
+            projections[part] = (centred @ _directions()).half()
+        return cls(projections, brightness, contrast, size, codec)
 
     def select(self, which: Tensor) -> "Sketches":
         return Sketches(*(field[which] for field in self))
@@ -64,7 +66,7 @@ def allowed_noise(one: Sketches, other: Sketches) -> Tensor:
     smaller = torch.minimum(one.size[:, 0], other.size[:, 0])
     converted = (one.codec != other.codec) | (one.size != other.size).any(dim=1)
     # Saving again with the same size and settings changes next to nothing, so more than that is another frame.
-    noise = torch.where(converted, (0.6 + 160 / smaller).clamp(max=4), 0.35 * (one.codec != 0))
+    noise = torch.where(converted, (0.6 + 160 / smaller).clamp(max=MAX_NOISE), 0.35 * (one.codec != 0))
     return torch.minimum(noise, 0.1 * torch.minimum(one.contrast, other.contrast))
 
 
@@ -75,36 +77,41 @@ def are_tiny_and_resized(one: Sketches, other: Sketches) -> Tensor:
 
 def near(these: Sketches, those: Sketches, slack: float) -> tuple[Tensor, Tensor]:
     """The pairs (one of these, one of those) that differ by no more than `slack` times the allowed noise."""
-    first, second, distance = map(torch.cat, zip(*_nearest(these, those), strict=True))
+    first, second, distance = _nearest(these, those, slack * max(MAX_NOISE, BLUR * these.contrast.max().item()))
     one, other = these.select(first), those.select(second)
     same_exposure = (one.brightness - other.brightness).abs() <= MAX_BRIGHTER
-    blur = 0.15 * one.contrast * are_tiny_and_resized(one, other)
+    blur = BLUR * one.contrast * are_tiny_and_resized(one, other)
     close = same_exposure & (distance < slack * torch.maximum(allowed_noise(one, other), blur))
     return first[close], second[close]
 
 
-def _nearest(these: Sketches, those: Sketches) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+def _nearest(these: Sketches, those: Sketches, limit: float) -> tuple[Tensor, Tensor, Tensor]:
     """Only pictures of about the same brightness are compared, which spares most of the pairs."""
     brightness, order = those.brightness.sort(stable=True)
     projections = those.projections[order].float()
+    # Made at once: many small results between the large temporaries would keep their memory from being reused.
+    shape = (len(these.brightness), NEIGHBOURS)
+    others, found = torch.zeros(shape, dtype=torch.long), torch.full(shape, torch.inf)
     for part in these.brightness.argsort(stable=True).split(256):
         ends = these.brightness[part[[0, -1]]] + 2 * torch.tensor([-MAX_BRIGHTER, MAX_BRIGHTER])
         start, stop = torch.searchsorted(brightness, ends).tolist()
         distances = torch.cdist(these.projections[part].float(), projections[start:stop])
         nearest = distances.topk(min(NEIGHBOURS, stop - start), largest=False)
-        first = part[:, None].expand_as(nearest.indices)
-        yield first.flatten(), order[start + nearest.indices].flatten(), nearest.values.flatten()
+        count = nearest.values.shape[1]
+        others[part, :count], found[part, :count] = order[start + nearest.indices], nearest.values
+    return (found < limit).nonzero()[:, 0], others[found < limit], found[found < limit]
 
 
-def copies(thumbnails: np.ndarray) -> list[tuple[int, int]]:
-    """The pairs of thumbnails that show one picture. A small defect or a moved object fails the test of every cell."""
-    sketches, pairs = Sketches.of(thumbnails), list[tuple[int, int]]()
+def copies(thumbnails: np.ndarray, rows: np.ndarray) -> list[tuple[int, int]]:
+    """The pairs of `rows` that show one picture. A small defect or a moved object fails the test of every cell."""
+    sketches, pairs = Sketches.of(thumbnails, rows), list[tuple[int, int]]()
     candidates = torch.stack(near(sketches, sketches, slack=1.5))
     candidates = candidates[:, candidates[0] != candidates[1]]
     for first, second in candidates.split(4096, dim=1) if candidates.numel() else ():
         noise = allowed_noise(sketches.select(first), sketches.select(second))
         grey, colour = (
-            [torch.tensor(thumbnails[name][i.numpy()]).float() for i in (first, second)] for name in ("grey", "colour")
+            [torch.tensor(thumbnails[name][rows[i.numpy()]]).float() for i in (first, second)]
+            for name in ("grey", "colour")
         )
         tiny = are_tiny_and_resized(sketches.select(first), sketches.select(second))[:, None, None]
         grey = [torch.where(tiny, gaussian_blur(picture, [7, 7], [1.5, 1.5]), picture) for picture in grey]

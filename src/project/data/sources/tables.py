@@ -71,7 +71,11 @@ def read_as(
     except InputError as error:
         listing.fault = str(error)
     if len(set(listing.splits)) == 1 and isinstance(listing.files[0], str):
-        folders = {names.plain_split(part) for item in listing.items[:: len(listing.items) // 999 + 1] for part in Path(item).parts[-3:-1]}
+        folders = {
+            names.plain_split(part)
+            for item in listing.items[:: len(listing.items) // 999 + 1]
+            for part in Path(item).parts[-3:-1]
+        }
         if len(folders - {None}) > 1:
             listing.notes.append("Its files lie in the folders of several splits. To keep those, add a column split.")
     may_be_tags = options.multilabel is None and not spec and not listing.fault and len(choice.labels) == 1
