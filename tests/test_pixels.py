@@ -104,6 +104,12 @@ def write_spots(size, hot=0):
             tifffile.imwrite(f"spots/{name}/{number}.tif", pixels.astype("u2"))
 
 
+def test_a_subject_of_one_pixel_asks_for_the_range():
+    write_spots((1, 1))
+    with pytest.raises(ValueError, match="Single pixels of the training images reach 3500"):
+        ImageData("spots").load()
+
+
 @pytest.mark.parametrize(("size", "hot"), [((2, 2), 0), ((1, 6), 0), ((3, 3), 65535)])
 def test_a_small_subject_is_not_clipped_and_a_hot_pixel_is(size, hot):
     write_spots(size, hot)

@@ -99,6 +99,7 @@ def test_row_numbers_are_not_files_even_where_the_real_names_are_missing():
         ("file,label,label", [["a", "b", "b"] * 4], "--data.label_column 'label (3)'"),
         ("file,label,set", [["", *SPLITS[1:]]], "line 2: '' is not train, val or test"),
         ("file,label,kind", [[*SPLITS[:-1], "extra"]], "line 13: 'extra' is not"),
+        ("file,label,role", [["train"] * 8 + ["unseen"] * 4], "line 10: 'unseen' is not"),
         ("file,label,partition", [[0, 1, 2] * 4], "--data.split_column none"),
         ("file,label,note", [["ok"] * 3 + ['"dark'] + ["ok"] * 8], "line 5: a quotation mark"),
         ("file,label,note", [["ok", '"dark', "ok", 'of 5"'] + ["ok"] * 8], "line 3: a quotation mark"),
@@ -111,6 +112,21 @@ def test_what_may_be_misunderstood_is_refused_before_decoding_even_when_skipping
     path = write_table("set/a.csv", header, with_columns(pets, *columns))
     assert message in refusal(path, skip_unreadable=True)
     assert not Path("data").exists()
+
+
+def test_a_data_frames_own_header_and_index_are_no_data():
+    rows = make_pets("set/images", name="{}.png")
+    for header, written in [(",0,1", [(11 - n, *row) for n, row in enumerate(rows)]), ("0,1", rows[1:])]:
+        assert understood(write_table("set/a.csv", header, written)) == in_split(row[-2:] for row in written)
+    shuffled = [((5 * number + 1) % 12, number, label) for number, (_, label) in enumerate(rows)]
+    assert understood(write_table("set/a.csv", "index,id,label", shuffled)) == in_split(rows)
+
+
+def test_lists_without_labels_are_never_dropped_for_a_table_without_splits(pets):
+    write_table("set/labels.csv", "file,label", pets)
+    write_table("set/train.txt", "", [row[:1] for row in pets[:8]])
+    write_table("set/test.txt", "", [row[:1] for row in pets[8:]])
+    assert (hints(refusal("set")), "path,label,split" in refusal("set")) == ([], True)
 
 
 def test_a_numbered_list_of_files_has_no_classes(pets):
@@ -134,6 +150,7 @@ def test_names_that_share_words_or_are_declared_one_label_are_classes(pets):
         ("category", SPLITS, SPLITS),
         ("Usage", ["Training"] * 8 + ["PublicTest", "PrivateTest"] * 2, ["train"] * 8 + ["test"] * 4),
         ("is_valid", [False] * 8 + [True] * 4, ["train"] * 8 + ["val"] * 4),
+        ("test", [False] * 8 + [True] * 4, ["train"] * 8 + ["test"] * 4),
         ("is_train", [1] * 8 + [0] * 4, ["train"] * 8 + ["test"] * 4),
         ("set", ["trainval"] * 8 + ["test"] * 2 + ["test_blurred"] * 2, ["train"] * 8 + ["test"] * 2),
         ("status", ["valid", "invalid"] * 6, ["train"] * 12),
@@ -215,6 +232,15 @@ def test_a_table_of_any_name_is_read_asked_about_or_named(fit):
     assert [understood("set", **options) for options in hints(refusal("set"))] == [in_split(rows)]
     write_table("set/lesions.csv", "image_id,dx", [*rows[:-1], ("p11.png", "cat", "dog")])
     assert "line 13" in refusal("set")
+
+
+def test_notes_that_happen_to_name_a_picture_are_no_table():
+    rows = make_pets("set/cat", 24, name="{}.png") + make_pets("set/dog", 24, name="{}.png")
+    Path("set/README.txt").write_text("Version 2 of the set.\nSee cat/1.png for an example, or 3 more\n")
+    write_table("set/classes.csv", "id,name", enumerate(["cat", "dog"]))
+    data = ImageData("set", val_fraction=0)
+    assert (data.spec.classes, len(data.splits["train"])) == (("cat", "dog"), len(rows))
+    assert re.search("may hold labels or splits: .*README.txt, .*classes.csv", data.loaded.describe())
 
 
 def test_a_list_beside_masks_asks_for_the_images_and_never_offers_the_masks(pets):

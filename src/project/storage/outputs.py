@@ -26,14 +26,9 @@ def require_replaceable(path: Path, start: re.Pattern[bytes], near: Path = RUNS,
     with path.open("rb") as file:
         is_own = start.match(file.read(2**16).removeprefix(b"\xef\xbb\xbf"))
     require(is_own, f"{path} exists, and is not this command's own output. {HINT}")
-    roots = {
-        RUNS.resolve(),
-        *(folder for folder in (near.resolve(), *near.resolve().parents) if folder.name == RUNS.name),
-    }
-    for user, source in [
-        *(pair for root in roots for pair in sources(root)),
-        ("The model", (data or {}).get("source")),
-    ]:
+    roots = [folder for folder in (near.resolve(), *near.resolve().parents) if folder.name == RUNS.name]
+    in_runs = [pair for root in {RUNS.resolve(), *roots} for pair in sources(root)]
+    for user, source in [*in_runs, ("The model", (data or {}).get("source"))]:
         is_source = isinstance(source, str) and Path(source).is_file() and path.samefile(source)
         require(not is_source, f"{user} takes its labels from {path}, and they would be lost. {HINT}")
 
@@ -43,6 +38,5 @@ def sources(root: Path) -> Iterator[tuple[str, object]]:
     for run in all_runs(root):
         with suppress(OSError, ValueError, yaml.YAMLError):  # a damaged run must not stop other commands
             yield f"The run {run.path}", run.settings().get("data.source")
-            yield from (
-                (f"The run {run.path}", name) for name in (run.summary().get("reading") or {}).get("tables", [])
-            )
+            for table in (run.summary().get("reading") or {}).get("tables", []):
+                yield f"The run {run.path}", table

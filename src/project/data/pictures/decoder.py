@@ -77,11 +77,8 @@ def _from_bytes(data: bytes, decoding: Decoding, memory: ExitStack) -> Decoded:
     try:
         with _opened(data, decoding, memory) as (image, size):
             turn = _turn(image)
-            if (
-                image.format == "TIFF"
-                and decoding.format > 1
-                and (depth.is_deep(image, data) or not tiff.is_plain(data))
-            ):
+            is_tiff = image.format == "TIFF" and decoding.format > 1
+            if is_tiff and (depth.is_deep(image, data) or not tiff.is_plain(data)):
                 return _from_tiff(image, data, decoding, turn)
             return _from_image(image, data, decoding, turn)._replace(size=size)
     except (Unreadable, MemoryError, Image.DecompressionBombError):
@@ -114,11 +111,10 @@ def _opened(data: bytes, decoding: Decoding, memory: ExitStack) -> Iterator[tupl
 
 
 def _from_tiff(image: Image.Image | None, data: bytes, decoding: Decoding, turn: Image.Transpose | None) -> Decoded:
-    values, remark = tiff.read(data, decoding.format)
+    values, remark = tiff.read(data, decoding.format, has_pillow=image is not None)
     if isinstance(values, np.ndarray):
         return _from_values(values, decoding, turn)._replace(remark=remark)
-    if image is None:
-        raise Unreadable("not an image, or damaged")
+    assert image
     image.seek(values)
     return _from_image(image, data, decoding, turn)._replace(remark=remark)
 

@@ -64,10 +64,8 @@ def reached(values: np.ndarray, weakest: Callable[[np.ndarray, np.ndarray], np.n
     """The extremes of the values that all the pixels of a smallest subject reach: an erosion, or a dilation."""
     extremes, (height, width) = [], values.shape[:2]
     for rows, columns in SMALLEST_SUBJECTS:
-        places = np.ndindex(rows, columns)
-        joint = reduce(
-            weakest, (colours(values)[y : height - rows + 1 + y, x : width - columns + 1 + x] for y, x in places)
-        )
+        shifted = (values[y : height - rows + 1 + y, x : width - columns + 1 + x] for y, x in np.ndindex(rows, columns))
+        joint = reduce(weakest, map(colours, shifted))
         joint = joint[np.isfinite(joint)] if joint.dtype.kind == "f" else joint
         extremes += [float(joint.min()), float(joint.max())] if joint.size else []
     return extremes
@@ -91,6 +89,13 @@ def training_range(files: Sequence[Levels], beside_8_bits: bool) -> tuple[float,
         f"The training images' values run from {low:g} to {high:g}, but nearly all lie from {inner_low:g} to "
         f"{inner_high:g}, and the whole range would flatten them. If the others mean nothing, add "
         f'--data.pixel_range "[{inner_low:g}, {inner_high:g}]". If they are the subject, give a range that has them.',
+    )
+    # Hot pixels are about as bright in every file. Single pixels that differ may be the subject.
+    peaks = [file.highest - black for file in files if file.highest > white]
+    require(
+        len(peaks) <= len(files) / 2 or max(peaks) < 1.5 * min(peaks),
+        f"Single pixels of the training images reach {max(file.highest for file in files):g}, and all others lie from "
+        f'{low:g} to {high:g}. Add --data.pixel_range "[BLACK, WHITE]", with them if they are the subject.',
     )
     return black, white
 

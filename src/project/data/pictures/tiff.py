@@ -9,7 +9,7 @@ from .formats import Unreadable
 from .limits import require_within_limit
 
 STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-PREVIEW = "a smaller page, such as a preview, was left out"
+PREVIEW = "a preview or a mask was left out"
 AS_IN_FORMAT_2 = "this model gets only the first plane, or the negative, as it did in training"
 
 
@@ -19,19 +19,20 @@ def is_plain(data: bytes) -> bool:
 
     with suppress(Exception):
         file = tifffile.TiffFile(io.BytesIO(data))
-        return (
-            len(file.pages) == 1 and file.series[0].size == file.pages.first.size and all(file.pages.first.extrasamples)
-        )
+        page = file.pages.first
+        return len(file.pages) == 1 and file.series[0].size == page.size and all(page.extrasamples)
     return True
 
 
-def read(data: bytes, format: int) -> tuple[np.ndarray | int, str | None]:
-    """([height, width, channels], or the number of an 8-bit page that Pillow can read; what was left out)."""
+def read(data: bytes, format: int, has_pillow: bool) -> tuple[np.ndarray | int, str | None]:
+    """([height, width, channels], or the number of an 8-bit page if Pillow has opened the file; what was left out)."""
     import tifffile
 
     file, kinds = tifffile.TiffFile(io.BytesIO(data)), tifffile.PHOTOMETRIC
     largest = max((one.keyframe for one in file.series), key=lambda page: page.imagelength * page.imagewidth)
-    series = [one for one in file.series if one.keyframe.shaped[2:4] == largest.shaped[2:4]]
+    series = [
+        one for one in file.series if one.keyframe.shaped[2:4] == largest.shaped[2:4] and not one.keyframe.is_mask
+    ]
     planes = sum(one.size // one.keyframe.size for one in series)
     is_negative = largest.photometric == kinds.MINISWHITE and largest.bitspersample > 8
     page, remark = largest, PREVIEW if len(file.pages) > planes else None
@@ -40,7 +41,7 @@ def read(data: bytes, format: int) -> tuple[np.ndarray | int, str | None]:
     require_within_limit(planes * page.size // page.samplesperpixel)
     has_alpha = any(page.extrasamples)
     channels = planes * page.samplesperpixel - has_alpha
-    if page.bitspersample <= 8 and planes == 1 and (format == 2 or all(page.extrasamples)):
+    if has_pillow and page.bitspersample <= 8 and planes == 1 and (format == 2 or all(page.extrasamples)):
         return page.index, remark
     if channels not in (1, 3) or (planes > 1 and page.samplesperpixel > 1) or page.photometric > kinds.RGB:
         found = f"{planes} pages" if planes > 1 else f"{page.samplesperpixel} channels of {page.dtype}"

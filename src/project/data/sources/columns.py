@@ -33,11 +33,12 @@ def file_columns(table: Table, asked: str | int | None) -> tuple[list[str], str 
     if not found:
         raise no_files(table.name, table.finder, f"It has: {some([*table.columns], 30)}.")
     # Row numbers pass for files such as 7.jpg, also where the column with the real names finds nothing.
-    counters = [title for title in found if counts_rows(table.columns[title], in_order=True)]
-    if others := [title for title in found if title not in counters] if counters else []:
-        return others, None if is_index(table, counters[0]) else f"The column {counters[0]} seems to count the rows."
+    found = [title for title in found if not (is_index(table, title) or names.is_called(title, names.MASKS))] or found
+    numbers = [title for title in found if all(map(str.isdecimal, samples[title]))]
+    if numbers and numbers != found and counts_rows(table.columns[numbers[0]], in_order=True):
+        return [title for title in found if title != numbers[0]], f"The column {numbers[0]} seems to count the rows."
     named = [title for title in samples if title in usual or any(map(has_suffix, samples[title]))]
-    if named and not set(named) & set(found) and all(map(str.isdecimal, samples[found[0]])):
+    if named and not set(named) & set(found) and numbers:
         return found, f"The files of the column {named[0]} are not in {table.finder.folder}. See --data.images."
     return found, None
 
@@ -51,7 +52,8 @@ def split_columns(table: Table, options: SourceOptions, taken: Collection[str]) 
 
 
 def holds_splits(table: Table, title: str) -> bool:
-    if names.is_called(title, names.SPLIT_HEADERS):
+    is_beside_labels = table.called(names.LABEL_HEADERS) and is_flag(table.columns[title])  # or it may be one-hot
+    if names.is_called(title, names.SPLIT_HEADERS) or (is_beside_labels and names.is_called(title, "train|test")):
         return True
     values = set(table.columns[title])
     if not 1 < len(values) <= MOST_SPLIT_NAMES:
@@ -59,14 +61,15 @@ def holds_splits(table: Table, title: str) -> bool:
     splits = {names.table_split(value) for value in values - {""}}
     if names.is_called(title, names.LABEL_HEADERS):  # a class may be called train, or test tube
         return all(map(names.plain_split, values))
-    return None not in splits or len(splits - {None}) > 1
+    is_mostly_train = sum(names.plain_split(cell) == "train" for cell in table.columns[title]) > len(table.lines) / 3
+    return None not in splits or len(splits - {None}) > 1 or (is_mostly_train and len(table.columns) > 2)
 
 
 def split_names(table: Table, title: str | None) -> Column:
     """What each row's split is called. In a column such as is_valid, the header names one of two."""
     if title not in table.columns:
         return [table.split or "train"] * len(table.lines)
-    if named := re.fullmatch(r"is[\W_]?(train|val|test)\w*", title.lower()):
+    if named := re.fullmatch(r"(?:is[\W_]?)?(train|val|test)(ing|id|idation)?", title.lower()):
         meaning = {True: named[1], False: "test" if named[1] == "train" else "train"}
         return [meaning[TRUTH[cell.lower()]] if cell.lower() in TRUTH else cell for cell in table.columns[title]]
     return table.columns[title]

@@ -18,6 +18,7 @@ class Finder:
         """Names start from `folder`. Others are searched for in `tree`, or else in the folder and maybe `beside` it."""
         self.folder, self.tree, self.beside = folder, tree, beside
         self.starts = [f"{start}{os.sep}" for start in dict.fromkeys([str(folder), tree.path if tree else str(folder)])]
+        self.least = 0.0  # names that a text must have to pass for a table
         self.indexes: dict[int, dict[str, list[str]]] = {}
 
     def direct(self, name: str) -> list[str]:

@@ -13,9 +13,10 @@ from ...storage import format1
 from ..options import SourceOptions
 from ..pictures.formats import foreign_format, is_image, suffix_of
 from . import arrow, layout, names, tables, text
+from .columns import FOLDER
 from .finder import Finder
 from .listing import Listing, same_labels
-from .table import Table
+from .table import SAMPLE, Table
 from .walk import Folder, walk
 
 READERS = dict.fromkeys((".csv", ".tsv", ".txt"), text.read) | {".jsonl": text.read_json_lines}
@@ -37,7 +38,7 @@ def readings(path: Path, options: SourceOptions, spec: Spec | None) -> list[List
     by_table, reasons = ([], []) if options.class_folder else table_readings(root, options, spec, bool(sound))
     if not (by_table or by_folder):
         raise NotFound("\n".join(reasons) or f"{path} has no {options.table or 'table of files and labels'}.")
-    for reading in sound if by_table else ():
+    for reading in sound if by_table and not spec else ():
         if all(names.is_called(name, STORAGE_FOLDERS) for name in reading.classes):
             reading.fault = f"{some(reading.classes)} seem to be parts of one store of images, and not classes."
     found = sound + by_table if by_table else by_folder + [Listing(fault=reason) for reason in reasons[:3] if not sound]
@@ -66,9 +67,12 @@ def table_readings(
         for reading in ours:
             reading.choices = {"table": group[0]} | reading.choices
         found += ours
-    # A table of all the images gives way to those of the splits, if it agrees with them.
-    named = [reading for reading in found if not reading.fault and split_in(reading.choices["table"])]
-    return [one for one in found if one in named or not any(same_labels(one, other) for other in named)], reasons
+    # A table of all the images gives way to those of the splits, unless their labels differ.
+    named = [reading for reading in found if split_in(reading.choices["table"])]
+    sound = [reading for reading in named if not reading.fault]
+    others = [one for one in found if one not in named and not any(same_labels(one, other) for other in sound)]
+    has_only_lists = not sound and any(reading.choices.get("label_column") == FOLDER for reading in named)
+    return named + ([] if has_only_lists else others), reasons
 
 
 def table_groups(root: Folder, options: SourceOptions, needs_training: bool) -> list[list[str]]:
@@ -119,6 +123,8 @@ def read_group(group: list[str], options: SourceOptions, root: Folder) -> list[T
 def read_table(path: Path, options: SourceOptions, root: Folder | None) -> Table:
     is_in_split = names.table_split(path.parent.name) and not names.table_split(path.stem)  # then so are its files
     finder = Finder(path.parent, None if is_in_split else root, beside=not root)
+    if root and not options.names_a_table() and not split_in(path.relative_to(root.path).as_posix()):
+        finder.least = min(root.count / 8, SAMPLE / 4)
     return READERS[path.suffix.lower()](path, Finder(Path(options.images)) if options.images else finder)
 
 

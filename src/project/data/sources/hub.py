@@ -33,15 +33,16 @@ def read(options: SourceOptions) -> list[Table]:
         raise InputError(f"Could not load {source}: {error}") from error
     finally:
         constants["HF_HUB_CACHE"] = usual
-    tables = []
+    tables, finder = [], Finder(Path(options.images or cache))
     for split, part in sorted(parts.items(), key=lambda pair: table_split(pair[0]) != "train"):
         chunk = partial(lambda data, column, row: (data.column(column), row), part.data)
-        table = as_table(
-            split, part.features.arrow_schema, len(part), part.data.column, chunk, Finder(Path(options.images or cache))
-        )
+        table = as_table(split, part.features.arrow_schema, len(part), part.data.column, chunk, finder)
         table.split = split if table_split(split) or len(parts) > 1 else ""
         if arguments and list(table.columns) == ["image"]:
-            paths = (PurePosixPath(image["path"].partition("::")[0][5:]) for image in part.data["image"].to_pylist())
+            paths = (
+                PurePosixPath(image["path"].partition("::")[0].removeprefix("zip:"))
+                for image in part.data["image"].to_pylist()
+            )
             table.columns["label"] = [tidy(path.parent.name) for path in paths]
         tables.append(table)
     return tables
@@ -55,9 +56,8 @@ def check_card(words: list[str], cache: Path) -> dict[str, bool]:
         builder = datasets.load_dataset_builder(*words, cache_dir=str(cache))
     if builder is None:
         hints = lines([shell_line("--data.source", f"{PREFIX}{words[0]}:{config}") for config in configs])
-        require(
-            len(configs) < 2 or words[-1] in configs, f"{words[0]} has several configurations. Choose one with:{hints}"
-        )
+        is_chosen = len(configs) < 2 or words[-1] in configs
+        require(is_chosen, f"{words[0]} has several configurations. Choose one with:{hints}")
         return {}
     require_within_limits(sum(split.num_examples or 0 for split in (builder.info.splits or {}).values()))
     if len(configs) > 1:

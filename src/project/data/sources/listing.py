@@ -20,7 +20,7 @@ MAX_IMAGES, MAX_CLASSES = 2_000_000, 25_000
 
 @dataclass(eq=False)
 class Listing:
-    choices: Options = field(default_factory=dict)  # the --data options that select it
+    choices: Options = field(default_factory=dict)  # the --data options that select it; None for one that must be given
     fault: str | None = None  # why the source can't be meant in this way
     tables: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)  # the tables' other columns
@@ -107,7 +107,8 @@ def choose(readings: list[Listing], known: Sequence[str], source: str) -> Listin
     distinct: list[Listing] = []
     for reading in sorted(fits or [r for r in readings if not r.fault], key=lambda r: -len(set(r.splits))):
         distinct += [] if any(adds_nothing(reading, other) for other in distinct) else [reading]
-    if len(distinct) == 1 and (fits or not faults):
+    is_open = any(None in reading.choices.values() for reading in readings)  # no model's classes can tell files apart
+    if len(distinct) == 1 and not is_open and (fits or not faults):
         return distinct[0]
     require(distinct, "\n".join(faults[:5]) + LAYOUT)
     shown = [f"{hint(reading, readings)}\n      {outline(reading)}" for reading in distinct]

@@ -83,7 +83,11 @@ def add_rows(listing: Listing, tables: list[Table], found: list[Found], choice: 
     first, is_strict = tables[0], not spec or spec.format > 2  # an earlier run goes on with the rows that it had
     parts = [list(rows_of(table, first, choice, paths)) for table, paths in zip(tables, found, strict=True)]
     if not spec and (reason := not_classes([row.label for rows in parts for row in rows if row.label])):
-        what = f"The column {some(choice.labels)} of" if choice.labels else "The files' folder, for want of labels in"
+        what = (
+            f"The column {some(choice.labels)} of"
+            if choice.labels
+            else "There is no column of labels, and the files' folder in"
+        )
         raise InputError(f"{what} {first.name} {reason}")
     splits = names.settle_splits(row.split for rows in parts for row in rows)
     earlier: dict[File, Row] = {}
@@ -98,7 +102,8 @@ def add_rows(listing: Listing, tables: list[Table], found: list[Found], choice: 
             numbers[prefix] += 1
             split = splits.get(row.split)
             if not split and choice.splits in table.columns and not names.table_split(row.split):
-                hint = "" if splits else f" If {choice.splits} is no column of splits, add --data.split_column none."
+                hint = f" If the column {choice.splits} holds no splits, add --data.split_column none."
+                hint *= bool(row.split) and len(splits) < 2
                 raise InputError(row.says(f"{row.split!r} is not train, val or test.{hint}"))
             if not split:
                 left_out[f"{row.split}, which is not train, val or test"] += 1

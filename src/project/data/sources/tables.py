@@ -14,10 +14,9 @@ from .columns import FOLDER, NO_COLUMN
 from .finder import Finder
 from .listing import Listing, require_within_limits
 from .rows import Choice, Found
-from .table import Table
+from .table import SAMPLE, Table
 
 MOST_READINGS = 12
-MASK_FOLDERS = r"\w*(masks?|trimaps?|segmentations?|annotations?|labels)"
 
 
 def readings(
@@ -71,18 +70,13 @@ def read_as(
     except InputError as error:
         listing.fault = str(error)
     if len(set(listing.splits)) == 1 and isinstance(listing.files[0], str):
-        folders = {
-            names.plain_split(part)
-            for item in listing.items[:: len(listing.items) // 999 + 1]
-            for part in Path(item).parts[-3:-1]
-        }
+        sample = listing.items[:: len(listing.items) // SAMPLE + 1]
+        folders = {names.plain_split(part) for item in sample for part in Path(item).parts[-3:-1]}
         if len(folders - {None}) > 1:
             listing.notes.append("Its files lie in the folders of several splits. To keep those, add a column split.")
     may_be_tags = options.multilabel is None and not spec and not listing.fault and len(choice.labels) == 1
     if may_be_tags and (example := columns.tagged(listing.labels)):
-        yield Listing(
-            {"multilabel": None}, f"{example!r} looks like a list of tags, and one label for each image is the limit."
-        )
+        yield Listing({"multilabel": None}, f"{example!r} looks like a list of tags, and an image can have one label.")
         listing.choices["multilabel"] = False
     yield listing
 
@@ -93,7 +87,7 @@ def in_each_folder(
     """The readings that --data.images allows, where files in several folders share a name."""
     top = Path(os.path.commonpath(shared))
     routes = [Path(path).relative_to(top).parts[:-1] for path in shared[:MOST_READINGS]]
-    routes = [route for route in routes if route and not any(names.is_called(part, MASK_FOLDERS) for part in route)]
+    routes = [route for route in routes if route and not any(names.is_called(part, names.MASKS) for part in route)]
     for folder in sorted({top / route[0] for route in routes}):
         finder = Finder(folder)
         try:

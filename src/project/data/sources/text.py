@@ -84,6 +84,8 @@ def find_separator(text: str, path: Path, finder: Finder) -> tuple[str, int]:
         counts = count_files(finder.find)
     if not any(counts.values()):
         raise no_files(str(path), finder, f"It starts with: {some(next(iter(samples[',']), []), 30)}.")
+    if max(counts.values()) < finder.least:  # as in a README, or a numbered list of the classes
+        raise NotFound(f"{path} names only a few of the pictures. To read it anyway, give it as --data.source.")
     return max(counts, key=counts.__getitem__)
 
 
@@ -96,6 +98,10 @@ def no_files(table: str, finder: Finder, contents: str) -> NotFound:
 
 def first_row(rows: list[Row], files: int, finder: Finder) -> int:
     """Where the data starts. A row whose file is missing is data if its cells are like those of others."""
+    top = rows[0][1]
+    is_numbered = [text for text in top if text] == [str(number) for number in range(len(top) - (not top[0]))]
+    if is_numbered and len(rows) > 1 and (not top[0] or any(map(has_suffix, rows[1][1]))):
+        return 1  # pandas' header for columns without names
     names = ("" if is_called(cell(cells, files), FILE_HEADERS) else cell(cells, files) for _, cells in rows)
     start = next((index for index, name in enumerate(names) if name and finder.find(name)), 0)
     sample = [cells for _, cells in rows[: start + SAMPLE]]
