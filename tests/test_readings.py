@@ -243,9 +243,10 @@ def test_notes_that_happen_to_name_a_picture_are_no_table():
     assert re.search("may hold labels or splits: .*README.txt, .*classes.csv", data.loaded.describe())
 
 
-def test_a_list_beside_masks_asks_for_the_images_and_never_offers_the_masks(pets):
-    make_pets("set/annotations/trimaps")
-    path = write_table("set/annotations/list.txt", "", [(name[:-4], label) for name, label in pets], " ")
+@pytest.mark.parametrize(("masks", "end"), [("annotations/trimaps", -4), ("annotations", None)])
+def test_a_list_beside_masks_asks_for_the_images_and_never_offers_the_masks(pets, masks, end):
+    make_pets(f"set/{masks}")
+    path = write_table("set/annotations/list.txt", "", [(name[:end], label) for name, label in pets], " ")
     for source in (path, "set"):
         assert [Path(options["images"]).name for options in hints(refusal(source))] == ["images"]
     assert Path(ImageData(path, images="set/images").splits["train"].items[0]).parent.name == "images"
@@ -317,6 +318,10 @@ def test_a_new_table_gets_its_own_images_and_columns(fit, run):
     assert re.search(
         r"images .*old\n", run("validate", "--ckpt_path", "best", "--data.source", shutil.copy("a.csv", "fixed"))
     )
+    more = write_table("fixed/more.csv", "file,label", make_pets("old", first=12))
+    assert "12 test" in run("test", "--ckpt_path", "best", "--data.source", more)
+    lost = write_table("fixed/lost.csv", "file,label", make_pets("elsewhere"))
+    assert "--data.images" in run("test", "--ckpt_path", "best", "--data.source", lost, status=2)
 
 
 def test_files_of_one_name_take_linear_work(monkeypatch):

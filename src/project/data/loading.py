@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..checks import Options, check_arguments
-from ..errors import InputError, NotFound
+from ..errors import InputError, NotFound, require
 from ..spec import Decoding, Spec
 from ..storage.checkpoint import Checkpoint
 from . import sources
@@ -17,7 +17,7 @@ from .source import Source
 from .sources import decoding
 from .sources.listing import Listing
 from .splitting import split_source
-from .trained_images import NO_RECORD, TrainedImages, extended
+from .trained_images import NO_RECORD, TrainedImages, extended, was_trained_on
 
 
 def check_options(datamodule: type, options: Options) -> None:
@@ -54,11 +54,13 @@ def new_spec(source: Source, options: SourceOptions) -> Spec:
 def read_again(options: SourceOptions, saved: Checkpoint, is_its_own: bool) -> Source:
     """A checkpoint's own source keeps its reading. Another takes from the run's options those that it can."""
     stored, fingerprint = SourceOptions.among(saved.data), saved.contents.get("data_fingerprint")
-    inherited = [name for name in READING if getattr(options, name) == getattr(stored, name)]
+    inherited = [name for name in READING if name != "images" and getattr(options, name) == getattr(stored, name)]
     if not is_its_own:
         attempts = [options, replace(options, **dict.fromkeys(inherited))]  # type: ignore[arg-type]
         # The old images come last, for they may have the new ones' names.
-        attempts += [replace(options, images=stored.images)] if not options.images and stored.images else []
+        attempts += [
+            replace(attempt, images=stored.images) for attempt in attempts if stored.images and not options.images
+        ]
     elif {*inherited, "images"} == set(READING):
         attempts = [replace(options, **saved.contents.get("reading") or {}), options]
     else:
@@ -66,9 +68,18 @@ def read_again(options: SourceOptions, saved: Checkpoint, is_its_own: bool) -> S
     errors = []
     for attempt in attempts:
         try:
-            return sources.load(attempt, saved.spec, fingerprint)
+            source = sources.load(attempt, saved.spec, fingerprint)
         except NotFound as error:
             errors.append(error)
+            continue
+        if attempt.images != options.images and source.fingerprint() != fingerprint:
+            repeats = any(
+                was_trained_on(saved.trained_images, part, source.classes).any() for part in source.splits.values()
+            )
+            require(
+                not repeats, f"{errors[0]}\nThose of {attempt.images} have these names, but the run trained on them."
+            )
+        return source
     raise errors[0]
 
 

@@ -18,6 +18,8 @@ class Finder:
         """Names start from `folder`. Others are searched for in `tree`, or else in the folder and maybe `beside` it."""
         self.folder, self.tree, self.beside = folder, tree, beside
         self.starts = [f"{start}{os.sep}" for start in dict.fromkeys([str(folder), tree.path if tree else str(folder)])]
+        # A list in annotations/ is about the pictures beside it, whatever masks lie with it.
+        self.may_hold_masks = (beside or len(self.starts) > 1) and is_called(folder.name, TABLE_FOLDERS)
         self.least = 0.0  # names that a text must have to pass for a table
         self.indexes: dict[int, dict[str, list[str]]] = {}
 
@@ -34,7 +36,10 @@ class Finder:
     def find(self, name: str) -> list[str]:
         """The file, or else every picture whose path ends in the name."""
         key = _key(name).removeprefix("./").removeprefix("/")
-        return self.direct(name) or self.index(key.count("/") + 1).get(key, [])
+        found = self.direct(name)
+        if found and not (self.may_hold_masks and found[0].startswith(self.starts[0])):
+            return found
+        return self.index(key.count("/") + 1).get(key, found)
 
     def index(self, depth: int) -> dict[str, list[str]]:
         """The pictures by the last `depth` parts of their paths."""
@@ -52,10 +57,8 @@ class Finder:
         tree = self.tree or walk(self.folder)
         trees = [tree]
         if self.beside and not any(is_called(child.name, IMAGE_FOLDERS) for child in tree.children):
-            # A list in annotations/ is about the pictures beside it, whatever masks lie with it.
-            takes_any = is_called(self.folder.name, TABLE_FOLDERS)
             others = [path for path in self.folder.parent.glob("[!.]*") if path.is_dir() and path != self.folder]
-            trees += [walk(path) for path in sorted(others) if takes_any or is_called(path.name, IMAGE_FOLDERS)]
+            trees += [walk(path) for path in others if self.may_hold_masks or is_called(path.name, IMAGE_FOLDERS)]
         return [picture for tree in trees for picture in tree.all_pictures()]
 
     def in_split(self, paths: list[str], split: str | None) -> list[str]:

@@ -38,9 +38,7 @@ def readings(root: Folder, class_folder: str | None, known: Collection[str]) -> 
             alone.choices = {"source": top.path} | alone.choices
             found += [] if alone.fault else [alone]
     for reading in found:
-        stores = [
-            name for name in reading.classes if names.is_called(name, STORAGE_FOLDERS) and len(reading.classes) > 1
-        ]
+        stores = len(reading.classes) > 1 and any(names.is_called(name, STORAGE_FOLDERS) for name in reading.classes)
         reason = f"gives {some(reading.classes)}, which are not classes." if stores else not_classes(reading.labels)
         if reason and not reading.foreign:
             reading.fault = f"In {root.path}, the {reading.choices['class_folder']} folder's name {reason}"

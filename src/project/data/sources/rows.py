@@ -102,8 +102,8 @@ def add_rows(listing: Listing, tables: list[Table], found: list[Found], choice: 
             numbers[prefix] += 1
             split = splits.get(row.split)
             if not split and choice.splits in table.columns and not names.table_split(row.split):
-                hint = f" If the column {choice.splits} holds no splits, add --data.split_column none."
-                hint *= bool(row.split) and len(splits) < 2
+                is_in_doubt = row.split and len(splits) < 2
+                hint = f" If {choice.splits} holds no splits, add --data.split_column none." if is_in_doubt else ""
                 raise InputError(row.says(f"{row.split!r} is not train, val or test.{hint}"))
             if not split:
                 left_out[f"{row.split}, which is not train, val or test"] += 1
@@ -113,9 +113,8 @@ def add_rows(listing: Listing, tables: list[Table], found: list[Found], choice: 
                 problem = f"{row.name or 'it'} has no label" if row.file else f"there is no file {row.name!r}"
                 listing.lose(row.label, split, row.says(problem))
             elif (before := earlier.setdefault(row.file, row)).label != row.label:
-                disputed[row.file] = row.says(
-                    f"{row.name} is {row.label!r} here and {before.label!r} on line {before.line}"
-                )
+                problem = f"{row.name} is {row.label!r} here and {before.label!r} on line {before.line}"
+                disputed[row.file] = row.says(problem)
                 listing.lose(row.label, split, disputed[row.file])
                 listing.lost[before.label, splits[before.split]] += 1
             elif before is row or splits[before.split] != split:

@@ -69,7 +69,7 @@ def read(path: Path, finder: Finder) -> Table:
 
 def find_separator(text: str, path: Path, finder: Finder) -> tuple[str, int]:
     """(the separator that gives the most names of files in one column, that column)."""
-    start = "\n".join(islice(io.StringIO(text, newline=None), SAMPLE))[: csv.field_size_limit()]
+    start = "".join(islice(io.StringIO(text, newline=None), SAMPLE))[: csv.field_size_limit()]
     samples = {separator: [cells for _, cells in split(start, separator, path)] for separator in SEPARATORS}
 
     def count_files(find: Callable[[str], list[str]]) -> dict[tuple[str, int], int]:
