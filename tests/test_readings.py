@@ -320,7 +320,7 @@ def test_a_new_table_gets_its_own_images_and_columns(fit, run):
     )
     more = write_table("fixed/more.csv", "file,label", make_pets("old", first=12))
     assert "12 test" in run("test", "--ckpt_path", "best", "--data.source", more)
-    lost = write_table("fixed/lost.csv", "file,label", make_pets("elsewhere"))
+    lost = write_table("fixed/lost.csv", "file,label", [(name, "cat") for name, _ in make_pets("elsewhere")])
     assert "--data.images" in run("test", "--ckpt_path", "best", "--data.source", lost, status=2)
 
 

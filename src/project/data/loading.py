@@ -13,7 +13,7 @@ from . import sources
 from .loaded import LoadedData
 from .options import READING, SourceOptions
 from .pictures.depth import SIXTEEN_BITS
-from .source import Source
+from .source import Source, Split
 from .sources import decoding
 from .sources.listing import Listing
 from .splitting import split_source
@@ -57,10 +57,8 @@ def read_again(options: SourceOptions, saved: Checkpoint, is_its_own: bool) -> S
     inherited = [name for name in READING if name != "images" and getattr(options, name) == getattr(stored, name)]
     if not is_its_own:
         attempts = [options, replace(options, **dict.fromkeys(inherited))]  # type: ignore[arg-type]
-        # The old images come last, for they may have the new ones' names.
-        attempts += [
-            replace(attempt, images=stored.images) for attempt in attempts if stored.images and not options.images
-        ]
+        if stored.images and not options.images:  # these come last, for they may have the new images' names
+            attempts += [replace(attempt, images=stored.images) for attempt in attempts]
     elif {*inherited, "images"} == set(READING):
         attempts = [replace(options, **saved.contents.get("reading") or {}), options]
     else:
@@ -73,12 +71,8 @@ def read_again(options: SourceOptions, saved: Checkpoint, is_its_own: bool) -> S
             errors.append(error)
             continue
         if attempt.images != options.images and source.fingerprint() != fingerprint:
-            repeats = any(
-                was_trained_on(saved.trained_images, part, source.classes).any() for part in source.splits.values()
-            )
-            require(
-                not repeats, f"{errors[0]}\nThose of {attempt.images} have these names, but the run trained on them."
-            )
+            repeats = was_trained_on(saved.trained_images, Split.joined([*source.splits.values()]), source.classes)
+            require(not repeats.any(), f"{errors[0]}\nThe run's own, in {attempt.images}, have the same names.")
         return source
     raise errors[0]
 

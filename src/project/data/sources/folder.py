@@ -25,7 +25,7 @@ OTHER_TABLES = (".xlsx", ".xls", ".ods", ".json", ".xml", ".mat", ".pkl", ".npy"
 SHARD = re.compile(r"(-\d+-of-\d+(-\w+)?|(?<=/)\d+|[-_]\d{4,5})(?=\.parquet$)")
 # The tables of predict, report and audit hold a model's labels.
 OWN_HEADERS = re.compile(rb"path,label,probability,|item,(true|label,reason|split,label,suggested),?|group,item,")
-STORAGE_FOLDERS = r"\w*(part|batch|shard|chunk|images|fold(er)?)\d+"
+NUMBERED_PARTS = r"\w*(part|batch|shard|chunk|images|fold(er)?)\d+"
 MOST_TABLES = 50  # at one depth; more are annotations of single pictures or classes
 
 
@@ -39,7 +39,7 @@ def readings(path: Path, options: SourceOptions, spec: Spec | None) -> list[List
     if not (by_table or by_folder):
         raise NotFound("\n".join(reasons) or f"{path} has no {options.table or 'table of files and labels'}.")
     for reading in sound if by_table and not spec else ():
-        if all(names.is_called(name, STORAGE_FOLDERS) for name in reading.classes):
+        if all(names.is_called(name, NUMBERED_PARTS) for name in reading.classes):
             reading.fault = f"{some(reading.classes)} seem to be parts of one store of images, and not classes."
     found = sound + by_table if by_table else by_folder + [Listing(fault=reason) for reason in reasons[:3] if not sound]
     others = {file for file in root.others if suffix_of(file) in (*READERS, *OTHER_TABLES)}

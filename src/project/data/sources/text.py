@@ -18,7 +18,7 @@ from .names import FILE_HEADERS, is_called, tidy
 from .table import SAMPLE, Table, as_text, titles_of
 
 SEPARATORS = (",", "\t", ";", "|", " ")
-Row = tuple[int, list[str]]  # its first line, counted from 1, and its cells
+Line = tuple[int, list[str]]  # its first line, counted from 1, and its cells
 
 
 def read_text(path: Path) -> str:
@@ -96,7 +96,7 @@ def no_files(table: str, finder: Finder, contents: str) -> NotFound:
     )
 
 
-def first_row(rows: list[Row], files: int, finder: Finder) -> int:
+def first_row(rows: list[Line], files: int, finder: Finder) -> int:
     """Where the data starts. A row whose file is missing is data if its cells are like those of others."""
     top = rows[0][1]
     is_numbered = [text for text in top if text] == [str(number) for number in range(len(top) - (not top[0]))]
@@ -119,7 +119,7 @@ def cell(cells: list[str], column: int) -> str:
     return cells[column] if column < len(cells) else ""
 
 
-def split(text: str, separator: str, path: Path) -> Iterator[Row]:
+def split(text: str, separator: str, path: Path) -> Iterator[Line]:
     """The rows that aren't empty."""
     reader, line = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True), 1
     try:
