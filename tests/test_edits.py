@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from project import Classifier, ImageData, Spec, load, nets
-from project.model import optim
+from project.model import familiarity, optim
 
 from .helpers import LOGS, TINY, assert_same_run, checkpoint, rows, same_weights, stock, summary
 
@@ -25,6 +25,7 @@ def stop_at_step(monkeypatch, step):
 
 @pytest.mark.parametrize("options", [[], ["--trainer.accumulate_grad_batches", 2], TINY])
 def test_a_textbook_training_step(fit, edit, hub, monkeypatch, photos, options):
+    monkeypatch.setattr(familiarity, "LEAST_VAL_IMAGES", 5)  # as many as `photos` has
     returned = []
 
     @edit

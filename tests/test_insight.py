@@ -10,6 +10,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
 
 from project import Classifier, ImageData, load, nets
+from project.model import familiarity
 from project.model.heatmaps import heat
 
 from .helpers import TINY, read_csv, stock
@@ -126,7 +127,8 @@ def test_a_stock_trainers_checkpoint_flags_them_too(squares, histogram_net, own_
     assert [answer.unfamiliar for answer in answers] == [True, True, False]
 
 
-def test_each_checkpoint_is_measured_with_its_own_weights_in_fp32(fit, hub, photos):
+def test_each_checkpoint_is_measured_with_its_own_weights_in_fp32(fit, hub, photos, monkeypatch):
+    monkeypatch.setattr(familiarity, "LEAST_VAL_IMAGES", 5)  # as many as `photos` has
     fit(*TINY, "--model.monitor", "val_loss", "--model.monitor_mode", "max", "--trainer.precision", "bf16-mixed")
     train = ImageData(photos, image_size=32).splits["train"]
     for ref in ("best", "last"):
@@ -136,7 +138,8 @@ def test_each_checkpoint_is_measured_with_its_own_weights_in_fp32(fit, hub, phot
 
 
 @pytest.mark.parametrize("options", [[], [*TINY, "--model.pretrained", "false"], [*TINY, "--data.val_fraction", 0]])
-def test_from_scratch_or_without_validation_the_column_is_empty(fit, run, hub, photos, options):
+def test_from_scratch_or_without_validation_the_column_is_empty(fit, run, hub, photos, monkeypatch, options):
+    monkeypatch.setattr(familiarity, "LEAST_VAL_IMAGES", 5)
     fit(*options)
     run("predict", "--ckpt_path", "best", photos, "--output", "out.csv")
     assert {row["unfamiliar"] for row in read_csv("out.csv")} == {""}

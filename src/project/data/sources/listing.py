@@ -70,8 +70,9 @@ class Listing:
         reading = self.reading()
         parts = {"table": some(self.tables), "images": reading["images"]}
         if self.tables:
-            columns = {"files": "path_column", "labels": "label_column", "splits": "split_column"}
-            parts["columns"] = "; ".join(f"{reading[option]} for {role}" for role, option in columns.items())
+            columns = [reading[f"{role}_column"] for role in ("path", "label", "split")]
+            columns[2] = "each table's name" if columns[2] == "none" and len(set(self.splits)) > 1 else columns[2]
+            parts["columns"] = "{} for files; {} for labels; {} for splits".format(*columns)
             parts["unused"] = some(self.unused, 30)
         else:
             parts["labels"] = f"the {reading['class_folder']} folder's name"

@@ -19,7 +19,7 @@ from . import doubts
 
 TINY, MANY = 64, 2000  # pixels and images, from which a short run is cheaper than pretrained features
 SUSPECT_DOUBT = 0.96  # another class is 24 times as likely
-LEAST_TO_JUDGE = 10  # training images in a class; with fewer, sound ones look like another class
+LEAST_TO_JUDGE = 6  # training images in a class; with fewer, sound ones look like another class
 BLANK_RANGE = 4  # grey levels
 
 
