@@ -198,6 +198,8 @@ def test_each_example_has_its_effect_and_resumes_exactly(title):
         resnet_weights()
     options = " ".join(re.findall(r"(?:Then use|only)\s`(--.*?)`", EXAMPLES[title])).split()
     line = ["--data.source", "photos", *SMALL, "--data.shift", "0", "--trainer.log_every_n_steps", "1"]
+    if "pretrained" in title:  # the unfamiliar flag needs twelve validation images
+        line += ["--data.val_fraction", "0.25"]
     result = subprocess.run(
         [sys.executable, "-c", SCRIPT, *line, "--trainer.max_epochs", "2", *options],
         env=os.environ | {"PYTHONPATH": str(edited_copy(title) / "src"), "TORCH_HOME": "torch"},
