@@ -159,9 +159,10 @@ class Cache:
 
     def require_room(self, images: int) -> None:
         needed = images * (sum(dtype.itemsize for dtype in self.dtypes.values()) + 300)  # the rest is for the index
-        size, free = (tqdm.format_sizeof(count, "B") for count in (needed, shutil.disk_usage(self.folder).free))
+        room = shutil.disk_usage(self.folder).free
+        size, free = tqdm.format_sizeof(needed, "B"), tqdm.format_sizeof(room, "B")
         require(
-            needed < shutil.disk_usage(self.folder).free,
+            needed < room,
             f"{images:,} decoded images need {size} in {self.folder}, and that disk has {free} free. "
             "Choose another disk with --data.root, or a smaller --data.image_size.",
         )

@@ -27,6 +27,7 @@ from . import pages, pictures
 from .findings import Findings
 
 OWN_OUTPUT = re.compile(rb"item,true,label,probability\r?\n")
+ONLY_CURVES = b"reliability diagram are missing"  # what report.html says without the data
 
 
 def report(args: list[str]) -> None:
@@ -57,8 +58,9 @@ def report(args: list[str]) -> None:
         predictor = Predictor(find_checkpoint(str(run.path))).on_best_device(device)
         data, split = load_data(predictor, options.split or usual, moved)
     except InputError as error:
-        if (folder / "index.html").exists() and b"are missing" not in (folder / "index.html").read_bytes():
-            print(f"Kept the earlier page as {(folder / 'index.html').replace(folder / 'index-earlier.html')}")
+        earlier = folder / "index.html"
+        if earlier.exists() and ONLY_CURVES not in earlier.read_bytes():
+            print(f"Kept the earlier page as {earlier.replace(folder / 'index-earlier.html')}")
         page["missing"] = str(error)
         print(f"The report has only curves and settings. {error}")
     else:

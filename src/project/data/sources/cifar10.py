@@ -1,17 +1,15 @@
 """CIFAR-10 (Krizhevsky, 2009), read by torchvision. Its downloader has no timeout or mirrors, so pooch fetches."""
 
 import shutil
-import tarfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pooch
 from filelock import FileLock
 from torchvision.datasets import CIFAR10
-from torchvision.datasets.utils import check_integrity
+from torchvision.datasets.utils import check_integrity, extract_archive
 
 from ...errors import PROGRAM, InputError, require
-from ...storage.files import replacing
 from ..cache import writable
 from ..source import Source, Split
 
@@ -76,9 +74,6 @@ def unpack(archive: Path, root: Path) -> None:
         f"{archive} is damaged: its MD5 is not {CIFAR10.tgz_md5}. Delete it and run again to get a new copy.",
     )
     partial = root / ".cifar10.partial"  # the folder gets its name only when it is whole
-    with tarfile.open(archive) as tar:
-        for member in tar:
-            if (name := Path(member.name).name) in checksums():
-                with replacing(partial / name, binary=True) as file:
-                    shutil.copyfileobj(tar.extractfile(member), file)  # type: ignore[misc, arg-type]
-    partial.rename(root / CIFAR10.base_folder)
+    extract_archive(archive, partial)
+    (partial / CIFAR10.base_folder).rename(root / CIFAR10.base_folder)
+    shutil.rmtree(partial)
