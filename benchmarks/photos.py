@@ -17,7 +17,7 @@ from torchmetrics.functional.classification import multiclass_calibration_error
 
 from project import ImageData, load
 from project.config.parser import CommandLine
-from project.extras.findings import wilson_interval
+from project.logs.metrics import wilson_interval
 
 from .common import run_folder, source_of, timed_fit, watch
 

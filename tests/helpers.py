@@ -66,6 +66,27 @@ def make_pets(folder, count=12, first=0, name="p{}.png"):
     return rows
 
 
+def blotches(seed):
+    colours = np.random.default_rng(seed).integers(256, size=(6, 6, 3), dtype=np.uint8)
+    return Image.fromarray(colours).resize((96, 96), Image.Resampling.BICUBIC)
+
+
+def save(image, path, **options):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, **options)
+
+
+def make_clips(folder, clips=20, frames=6, first=0, name="{label}/clip{clip}_{frame}.png", change=None):
+    """A camera pans over each scene. The labels are arbitrary, so only memory can tell them."""
+    for clip in range(first, first + clips):
+        scene = np.asarray(blotches(clip).resize((256, 192)))
+        scene = (change(scene, clip) if change else scene).astype(np.uint8)
+        for frame in range(frames):
+            view = Image.fromarray(scene[:, 2 * frame : 2 * frame + 192]).reduce(3)
+            save(view, Path(folder, name.format(label="ab"[clip % 2], clip=clip, frame=frame)))
+    return str(folder)
+
+
 def write_table(path, header, rows, separator=","):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     lines = [*([header.split(",")] if header else []), *rows]

@@ -11,7 +11,7 @@ from PIL import Image
 
 from project import ImageData
 
-from .helpers import SEED, files, read_csv, summary
+from .helpers import SEED, files, read_csv, save, summary
 
 examination = pytest.importorskip("project.extras.audit.examination")
 doubts = pytest.importorskip("project.extras.audit.doubts")
@@ -83,6 +83,22 @@ def test_so_do_pretrained_features(run, faulty, monkeypatch):
     check_findings(run)
 
 
+@pytest.mark.parametrize("many", [10, pytest.param(1000, marks=pytest.mark.slow)])
+def test_a_wrong_label_cannot_hide_behind_its_group(run, faulty, monkeypatch, many):
+    """Every frame of one clip has the wrong label."""
+    monkeypatch.setattr(examination, "MANY", many)
+    for clip, frame in np.ndindex(20, 12):
+        lines = np.random.default_rng(5000 + clip).integers(256, size=(44, 1, 3), dtype=np.uint8).repeat(32, 1)
+        pixels = lines[frame : frame + 32].transpose((1, 0, 2) if clip % 2 else (0, 1, 2))
+        save(
+            Image.fromarray(pixels),
+            Path("set/train", ["across", ODD_NAME][clip % 2 or clip == 0], f"c{clip}_{frame}.png"),
+        )
+    run("audit", "--data.source", "set", "--data.group_pattern", r"c(\d+)_")
+    wrong = [float(row["doubt"]) for row in read_csv("audit/labels.csv") if "c0_" in row["item"]]
+    assert min(wrong) > 0.5
+
+
 def test_it_overwrites_neither_the_users_files_nor_an_edited_list(run, faulty):
     Path("labels.csv").write_text("mine")
     assert "not from an audit" in run("audit", "--data.source", "set", "--output", ".", status=2)
@@ -92,15 +108,17 @@ def test_it_overwrites_neither_the_users_files_nor_an_edited_list(run, faulty):
     assert Path("audit/suspects-earlier-1.csv").read_text() == "edited"
 
 
-def test_the_closed_form_is_ridge_regression_without_the_image(monkeypatch):
+@pytest.mark.parametrize("size", [1, 4, 12])
+def test_the_closed_form_is_ridge_regression_without_the_images_group(monkeypatch, size):
     monkeypatch.setattr(doubts, "RIDGE_PENALTIES", [0.5])
-    torch.manual_seed(0)
-    features, labels = torch.randn(20, 6), torch.arange(20) % 3
-    logits = doubts.left_out_logits(features, labels, torch.arange(20), 3)
-    x, y = features[1:], torch.eye(3)[labels[1:]]
+    features, labels, groups = torch.randn(31, 6), torch.arange(31) % 3, np.arange(31)
+    groups[:size] = groups[30] = 0
+    logits = doubts.left_out_logits(features, labels, np.arange(31) < 30, groups, 3)
+    x, y = features[size:30], torch.eye(3)[labels[size:30]]
     centred = x - x.mean(0)
     weights = torch.linalg.solve(centred.T @ centred + 0.5 * torch.eye(6), centred.T @ y)
-    torch.testing.assert_close(logits[0] / 10, (features[0] - x.mean(0)) @ weights + y.mean(0), atol=1e-4, rtol=0)
+    expected = (features[groups == 0] - x.mean(0)) @ weights + y.mean(0)
+    torch.testing.assert_close(logits[groups == 0] / 10, expected, atol=1e-4, rtol=0)
 
 
 def test_excluding_changes_only_the_training_images_even_after_a_move(fit, run, photos):

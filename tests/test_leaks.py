@@ -13,17 +13,7 @@ from PIL import Image, ImageDraw, ImageEnhance
 
 from project import Classifier, ImageData
 
-from .helpers import LOGS, REPOSITORY, checkpoint, read_csv, stock, write_table
-
-
-def blotches(seed):
-    colours = np.random.default_rng(seed).integers(256, size=(6, 6, 3), dtype=np.uint8)
-    return Image.fromarray(colours).resize((96, 96), Image.Resampling.BICUBIC)
-
-
-def save(image, path, **options):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    image.save(path, **options)
+from .helpers import LOGS, REPOSITORY, blotches, checkpoint, read_csv, save, stock, write_table
 
 
 def write(folder="set", seeds=range(40), change=lambda image: image, suffix="jpg"):
@@ -32,8 +22,8 @@ def write(folder="set", seeds=range(40), change=lambda image: image, suffix="jpg
     return folder
 
 
-def held_out(folder="set"):
-    return {Path(item).name for item in ImageData(folder).splits["val"].items}
+def held_out(folder="set", **options):
+    return {Path(item).name for item in ImageData(folder, **options).splits["val"].items}
 
 
 @pytest.mark.parametrize("command", ["validate", "test"])
@@ -76,10 +66,10 @@ def test_the_record_is_inherited_and_holds_no_names_or_pixels(fit, run):
     assert sum(tensor.nbytes for tensor in tensors) < 200 * len(record["trained"]) == 200 * 54
 
 
-def test_a_photo_that_comes_or_goes_moves_at_most_one_other():
-    before = held_out(write())
+def test_without_groups_a_photo_that_comes_or_goes_moves_at_most_one_other():
+    before = held_out(write(), find_groups=False)
     for seed in range(40, 60):
-        after = held_out(write(seeds=[seed]))
+        after = held_out(write(seeds=[seed]), find_groups=False)
         assert len((before ^ after) - {f"{seed}.jpg"}) <= 1
         before = after
     assert len(before) == 6

@@ -44,7 +44,8 @@ def test_the_interval_is_wilsons(run, trained):
     """Its ends are the two true accuracies from which the measured one is 1.96 standard errors away."""
     run("report")
     ends = [float(end) / 100 for end in re.search(r"95% interval: ([\d.]+)% to ([\d.]+)%", page("done")).groups()]
-    errors = [(summary("done")["test_acc"] - end) / (end * (1 - end) / 21) ** 0.5 for end in ends]
+    accuracy, groups = summary("done")["test_acc"], summary("done")["groups"]["test"]
+    errors = [(accuracy - end) / (end * (1 - end) / groups) ** 0.5 for end in ends]
     assert errors == pytest.approx([1.96, -1.96], abs=0.01)
 
 

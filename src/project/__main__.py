@@ -10,7 +10,11 @@ from pathlib import Path
 
 from . import __version__, collector_paused
 from .errors import PROGRAM, Diverged, InputError, shell_line
+from .logs.metrics import interval_of
 from .runs.signals import handling
+from .storage.run_folder import Run
+
+WIDE_INTERVAL = 0.1
 
 # name: (the module that has a function of that name, one line of help)
 COMMANDS = {
@@ -25,6 +29,7 @@ if (Path(__file__).parent / "extras" / "__init__.py").exists():
         "report": ("extras.report", "write a page that shows what a run gets wrong"),
         "audit": ("extras.audit", "find wrong labels, copies and odd images in a data set"),
         "compare": ("extras.compare", "print a table of runs"),
+        "crossval": ("extras.crossval", "score every image by k-fold cross-validation, then train on all"),
         "sweep": ("extras.sweep", "search for better settings"),
     }
 
@@ -51,7 +56,7 @@ def main(args: list[str]) -> int:
         with handling(lambda number: sys.exit(128 + number)):
             run = getattr(module, command)(args[1:])
         if command == "fit" and run:
-            print_next_steps(run.path)
+            print_next_steps(run)
     except SystemExit as stop:
         return int(stop.code or 0)
     except KeyboardInterrupt:
@@ -64,7 +69,11 @@ def main(args: list[str]) -> int:
     return 0
 
 
-def print_next_steps(run: Path) -> None:
+def print_next_steps(finished: Run) -> None:
+    run, (low, high) = finished.path, interval_of(finished.summary(), "val") or (0, 0)
+    if "crossval" in COMMANDS and high - low > WIDE_INTERVAL and not finished.settings().get("data.folds"):
+        print("The validation interval is wide. For a closer figure, and a model that has trained on every image:")
+        print(f"  {PROGRAM} {shell_line('crossval', '--config', finished.config)}")
     print("Next:")
     print(f"  {shell_line('tensorboard', '--logdir', run.parent)}")
     print(f"  {PROGRAM} {shell_line('predict', '--ckpt_path', run, 'IMAGE_OR_FOLDER')}")

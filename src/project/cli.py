@@ -48,7 +48,7 @@ def score(command: str, split: str, args: list[str]) -> None:
         assert plan.saved
         print(f"Checkpoint: {plan.saved.path}")
         trainer = build_trainer(plan.trainer_arguments())
-        print(console.results_line(*scoring.score(plan.saved, split, plan.config.data.as_dict(), trainer)))
+        print(console.results_lines(*scoring.score(plan.saved, split, plan.config.data.as_dict(), trainer)))
 
 
 def checkpoint_parser(command: str, description: str | None) -> argparse.ArgumentParser:

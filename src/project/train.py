@@ -78,10 +78,10 @@ def load_data(plan: planning.Plan) -> ImageData:
     trained = plan.weights and loading.recover_trained_images(plan.weights, SourceOptions.among(data.hparams))
     if plan.weights and not trained:
         print(NO_RECORD)
-    data.load(plan.spec, trained or None)
+    data.load(plan.spec, trained or None, plan.split_like)
     require(
         "val" not in data.loaded.emptied,
-        "--weights has trained on all the validation images, so none is left to score. "
+        "--weights has trained on all the validation images or their groups, so none is left to score. "
         "Add new images, or train without validation: --data.val_fraction 0, and no val split.",
     )
     return data

@@ -48,4 +48,6 @@ FIXED_BY_CHECKPOINT = {
     "data.flip",
     "data.resize",
     "data.val_fraction",
+    "data.folds",
+    "data.fold",
 }

@@ -10,6 +10,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from .. import nets
 from ..checks import Options
+from ..data.trained_images import TrainedImages
 from ..errors import InputError, require
 from ..model import optim
 from ..runs.opening import Start
@@ -32,6 +33,7 @@ class Plan:
     saved: Checkpoint | None = None  # the checkpoint to resume from, or to score
     weights: Checkpoint | None = None  # the checkpoint of --weights
     spec: Spec | None = None  # if set, a new run takes this in place of its data's own
+    split_like: TrainedImages | None = None  # and the split of this record in place of a new one
     remarks: list[str] = field(default_factory=list)  # comments for the top of config.yaml
 
     def model_changes(self) -> Options:

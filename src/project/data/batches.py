@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..errors import require
 from ..internals import batches_done
-from ..spec import Batch
+from ..spec import Batch, Spec
 from .source import Split
 
 
@@ -121,6 +121,10 @@ class EvalBatches:
         self, split: Split, batch_size: int, transform: Callable[[Tensor], Tensor], device: torch.device
     ) -> None:
         self.split, self.batch_size, self.transform, self.device = split, batch_size, transform, device
+
+    @classmethod
+    def of(cls, split: Split, spec: Spec, device: torch.device) -> "EvalBatches":
+        return cls(split, spec.eval_batch_size, spec.eval_input, device)
 
     def __len__(self) -> int:
         return max(math.ceil(len(self.split) / self.batch_size), 1)

@@ -70,9 +70,11 @@ class ImageData(L.LightningDataModule):
     def splits(self) -> dict[str, Split]:
         return self.loaded.splits
 
-    def load(self, spec: Spec | None = None, trained: TrainedImages | None = None) -> LoadedData:
-        """Read and split the source. A trained model's spec, if given, wins over the options."""
-        return self.serve(loading.load(SourceOptions.among(self.hparams), spec, trained), trained)
+    def load(
+        self, spec: Spec | None = None, trained: TrainedImages | None = None, split_like: TrainedImages | None = None
+    ) -> LoadedData:
+        """Read and split the source. A trained model's spec, and the split in a record, win over the rules."""
+        return self.serve(loading.load(SourceOptions.among(self.hparams), spec, trained, split_like), trained)
 
     def serve(self, loaded: LoadedData, trained: TrainedImages | None = None) -> LoadedData:
         self.loaded, self.trained_images, self.hparams.image_size = loaded, trained, loaded.spec.image_size
@@ -88,7 +90,7 @@ class ImageData(L.LightningDataModule):
         spec, trained = getattr(model, "spec", None), getattr(model, "trained_images", None)
         is_served = "loaded" in vars(self) and spec == self.spec and trained_images.same(trained, self.trained_images)
         if isinstance(spec, Spec) and not is_served:
-            self.load(spec, trained)
+            self.load(spec, trained, split_like=None if stage == "fit" else trained)
 
     def train_dataloader(self) -> TrainBatches:
         train = self.loaded.split("train")

@@ -7,7 +7,7 @@ import torch
 from ..errors import InputError, require, some
 from ..spec import Spec
 from ..storage.files import FORMULA_STARTS
-from .copies import Copies
+from .groups import Copies
 from .options import SourceOptions
 from .pictures.prepare import digest
 from .source import Split
@@ -15,26 +15,20 @@ from .sources import text
 from .sources.names import tidy
 
 
-def short_names(split: Split, options: SourceOptions) -> list[str]:
-    """Each image's item, from the source's folder on, so that it still matches after the folder has moved."""
-    source = Path(options.images or options.source)
-    folder = f"{(source.parent if source.is_file() else source).as_posix()}/"
-    return [Path(item).as_posix().removeprefix(folder) for item in split.items]
-
-
 def drop_excluded(
-    splits: dict[str, Split], copies: Copies, spec: Spec, options: SourceOptions
+    splits: dict[str, Split], copies: Copies | None, spec: Spec, options: SourceOptions
 ) -> tuple[str, list[str]]:
-    """Take a table's items, and their copies with the same label, out of training. Returns (their digest, notes)."""
+    """Take a table's items, and their copies with the same label, out of training. Returns (a digest, notes)."""
     table = Path(options.exclude or "")
     items, train = read_items(table), splits["train"]
-    names = {name: list(map(tidy, short_names(split, options))) for name, split in splits.items()}
+    names = {name: list(map(tidy, options.short_names(split.items))) for name, split in splits.items()}
     unknown = sorted(items.difference(*names.values()))
     require(not items or len(unknown) < len(items), f"No item of {table} is in the data: {some(unknown)}")
     mask = torch.tensor([name in items for name in names["train"]])
     notes = [f"Left out of training {int(mask.sum()):,} of the {len(items):,} items of {table}."]
-    if spec.format > 2:  # an earlier run goes on with the images that it had
-        named, originals = int(mask.sum()), set(copies.of(train.select(mask)))
+    listed = train.select(mask)
+    if copies and spec.format > 2:  # an earlier run goes on with the images that it had
+        named, originals = len(listed), set(copies.of(listed))
         mask = torch.tensor([original in originals for original in copies.of(train)])
         notes += [f"Left out {int(mask.sum()) - named:,} of their copies too."] * (int(mask.sum()) > named)
         lost = [spec.classes[label] for label in sorted({*train.labels.tolist()} - {*train.labels[~mask].tolist()})]
@@ -42,7 +36,7 @@ def drop_excluded(
     splits["train"] = train.select(~mask)
     if unknown:
         notes.append(f"Its items that are not in the data: {some(unknown)}")
-    return digest(ascii(train.select(mask).contents()).encode()), notes
+    return digest(ascii(listed.contents()).encode()), notes
 
 
 def read_items(path: Path) -> set[str]:

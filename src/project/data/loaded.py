@@ -21,7 +21,10 @@ class LoadedData:
     spec: Spec
     source: Source  # as it was read, before any image was held out or left out
     fingerprint: str  # of the source
+    split_of: list[object]  # that, and the options which say what is held out
     splits: dict[str, Split]  # those of train, val and test that have images
+    unrelated: dict[str, Split]  # of val and test, where many images have relatives in training, the others
+    divided: Split | None  # the images that were divided into train and val, with their groups
     to_predict: Split  # the source's whole test split, or else all its images
     emptied: set[str]  # those that had some, until they were left out
     notes: list[str]
@@ -32,7 +35,7 @@ class LoadedData:
         if name in self.splits:
             return self.splits[name]
         if name == "predict":
-            return self.to_predict.in_order_of_items()
+            return self.to_predict.select(self.to_predict.order_of_items())
         if name == "train":
             reason = ": val and test have every training picture too. Remove them, and a part of train is held out"
             raise InputError(f"There are no training images{reason if name in self.emptied else ''}.")
@@ -55,7 +58,8 @@ class LoadedData:
         return self.spec.eval_input(train.images[train.rows[::step]])
 
     def with_training_images(self, record: TrainedImages | None) -> TrainedImages:
-        return trained_images.extended(record, self.split("train"), self.splits, self.spec.classes)
+        splits = self.splits | {"train": self.split("train")}
+        return trained_images.extended(record, splits, self.split_of, self.spec.classes)
 
     def describe(self) -> str:
         splits, classes = self.splits, self.spec.classes

@@ -11,28 +11,34 @@ from ..spec import Decoding, Spec
 from ..storage.checkpoint import Checkpoint
 from . import sources
 from .loaded import LoadedData
-from .options import READING, SourceOptions
+from .options import GROUPING, READING, SourceOptions
 from .pictures.depth import SIXTEEN_BITS
 from .source import Source, Split
 from .sources import decoding
 from .sources.listing import Listing
 from .splitting import split_source
-from .trained_images import NO_RECORD, TrainedImages, extended, was_trained_on
+from .trained_images import NO_RECORD, TrainedImages, was_trained_on, with_pictures
 
 
 def check_options(datamodule: type, options: Options) -> None:
     """Check them, and make their paths absolute so that a run still finds its data from another directory."""
     for owner in (datamodule, SourceOptions):
         check_arguments(owner, "data", options)
+    SourceOptions.among(options).check_folds()
     options["source"] = sources.locate(options["source"])
     options["root"] = str(Path(options["root"]).expanduser().resolve())
     for name in ("images", "exclude"):
         options[name] = options[name] and str(Path(options[name]).expanduser().resolve())
 
 
-def load(options: SourceOptions, spec: Spec | None = None, trained: TrainedImages | None = None) -> LoadedData:
+def load(
+    options: SourceOptions,
+    spec: Spec | None = None,
+    trained: TrainedImages | None = None,
+    split_like: TrainedImages | None = None,
+) -> LoadedData:
     source = sources.load(options, spec)
-    return split_source(source, spec or new_spec(source, options), options, trained)
+    return split_source(source, spec or new_spec(source, options), options, trained, split_like)
 
 
 def new_spec(source: Source, options: SourceOptions) -> Spec:
@@ -56,7 +62,9 @@ def read_again(options: SourceOptions, saved: Checkpoint, is_its_own: bool) -> S
     stored, fingerprint = SourceOptions.among(saved.data), saved.contents.get("data_fingerprint")
     inherited = [name for name in READING if name != "images" and getattr(options, name) == getattr(stored, name)]
     if not is_its_own:
-        attempts = [options, replace(options, **dict.fromkeys(inherited))]  # type: ignore[arg-type]
+        grouping = [name for name in GROUPING if getattr(options, name) == getattr(stored, name)]
+        unset = (list[str](), grouping, inherited, grouping + inherited)
+        attempts = [replace(options, **dict.fromkeys(names)) for names in unset]  # type: ignore[arg-type]
         if stored.images and not options.images:  # these come last, for they may have the new images' names
             attempts += [replace(attempt, images=stored.images) for attempt in attempts]
     elif {*inherited, "images"} == set(READING):
@@ -64,7 +72,7 @@ def read_again(options: SourceOptions, saved: Checkpoint, is_its_own: bool) -> S
     else:
         attempts = [options]
     errors = []
-    for attempt in attempts:
+    for attempt in [one for index, one in enumerate(attempts) if one not in attempts[:index]]:
         try:
             source = sources.load(attempt, saved.spec, fingerprint)
         except NotFound as error:
@@ -78,7 +86,8 @@ def read_again(options: SourceOptions, saved: Checkpoint, is_its_own: bool) -> S
 
 
 def load_to_resume(options: SourceOptions, saved: Checkpoint) -> LoadedData:
-    return split_source(read_again(options, saved, is_its_own=True), saved.spec, options, saved.trained_images)
+    source, record = read_again(options, saved, is_its_own=True), saved.trained_images
+    return split_source(source, saved.spec, options, record, split_like=record)
 
 
 def load_to_score(options: SourceOptions, saved: Checkpoint, split: str) -> tuple[LoadedData, str]:
@@ -90,14 +99,16 @@ def load_to_score(options: SourceOptions, saved: Checkpoint, split: str) -> tupl
     if source.fingerprint() != saved.contents.get("data_fingerprint"):
         if is_its_own:
             source.notes.append("These images have changed since training, so the figures may differ.")
-        elif list(source.splits) == ["train"]:  # new images with no splits are all there to be scored
-            source.splits = {split: source.splits["train"]}
+        else:
+            options = replace(options, folds=None, fold=None)
+            if list(source.splits) == ["train"]:  # new images with no splits are all there to be scored
+                source.splits = {split: source.splits["train"]}
         if recover_trained_images(saved, options) is None:
             source.notes.append(NO_RECORD)
     if split == "test" and split not in source.splits:
         source.notes.append("There is no test split, so these are validation figures.")
         split = "val"
-    return split_source(source, saved.spec, options, saved.trained_images), split
+    return split_source(source, saved.spec, options, saved.trained_images, saved.trained_images), split
 
 
 def recover_trained_images(saved: Checkpoint, at_hand: SourceOptions) -> TrainedImages | None:
@@ -121,4 +132,4 @@ def with_todays_pixels(record: TrainedImages, data: LoadedData, options: SourceO
         listing.add(item, data.spec.classes[label], "train", item)
     spec = replace(data.spec, format=Spec.format, pixel_range=SIXTEEN_BITS)
     source = decoding.load(listing, replace(options, skip_unreadable=True), spec, allow_flat=True)
-    return extended(record, source.splits["train"], {}, source.classes) | {"cleared": record["cleared"]}
+    return with_pictures(record, source.splits["train"], source.classes)

@@ -1,17 +1,29 @@
 """The --data.* options that say how a source is read and split. ImageData has those about batches."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated
 
 from ..checks import BELOW_ONE, RISING_PAIR, Options, between, must_be, one_of
+from ..errors import require
 from .pictures.decoder import RESIZES
 
 THREE_NUMBERS = must_be("three numbers", lambda values: len(values) == 3)
 ALL_ABOVE_ZERO = must_be("above 0", lambda values: min(values) > 0)
 ONE_LABEL = must_be("false, for one label for each image is the limit", lambda is_multilabel: not is_multilabel)
 READING = ("class_folder", "table", "path_column", "label_column", "split_column", "images")  # these select a reading
+GROUPING = ("group_column", "group_pattern")
 FOLDER = must_be("a folder", lambda path: not Path(path).is_file())
+NO_COLUMN, ALL_FOLDS = "none", "all"
+
+
+def has_a_capture(pattern: str) -> bool:
+    try:
+        return re.compile(pattern).groups > 0
+    except re.error:
+        return False
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,11 @@ class SourceOptions:
         root: The folder for downloads and decoded images.
         image_size: The side of the net's input. By default a pretrained net's own, or the images' up to 64.
         val_fraction: The fraction of training images held out, if the source has no validation split.
+        folds: Divide the training and validation images into this many folds, in place of val_fraction.
+        fold: The fold to validate on, counted from 1, or all to train on every one.
+        group_column: A table's column whose rows stay on one side of the hold-out, a list of them, or none.
+        group_pattern: The same from each file's path: a regular expression whose first capture names the group.
+        find_groups: Also keep together the pictures that look related.
         flip: Whether images may be mirrored. Turn it off for text, digits and the like.
         mean: For normalisation, of pixels from 0 to 1. By default a pretrained net's, or the source's.
         std: As for mean.
@@ -43,6 +60,11 @@ class SourceOptions:
     root: Annotated[str, FOLDER] = "data"
     image_size: Annotated[int | None, between(16, 2048)] = None
     val_fraction: Annotated[float, BELOW_ONE] = 0.1
+    folds: Annotated[int | None, between(2, 100)] = None
+    fold: int | str | None = None
+    group_column: int | list[int | str] | str | None = None
+    group_pattern: Annotated[str | None, must_be("a regular expression with a (capture)", has_a_capture)] = None
+    find_groups: bool = True
     flip: bool = True
     mean: Annotated[list[float] | None, THREE_NUMBERS] = None
     std: Annotated[list[float] | None, THREE_NUMBERS, ALL_ABOVE_ZERO] = None
@@ -64,4 +86,19 @@ class SourceOptions:
         return cls(**{field.name: options[field.name] for field in fields(cls) if field.name in options})
 
     def names_a_table(self) -> bool:
-        return not self.class_folder and any(getattr(self, name) is not None for name in READING)
+        has_table_options = self.names_group_columns() or any(getattr(self, name) is not None for name in READING)
+        return not self.class_folder and has_table_options
+
+    def names_group_columns(self) -> bool:
+        return self.group_column is not None and str(self.group_column).lower() != NO_COLUMN
+
+    def check_folds(self) -> None:
+        require((self.folds is None) == (self.fold is None), "--data.folds and --data.fold go together.")
+        allowed = [None, ALL_FOLDS, *range(1, (self.folds or 0) + 1)]
+        require(self.fold in allowed, f"--data.fold must be from 1 to {self.folds}, or {ALL_FOLDS}, not {self.fold}.")
+
+    def short_names(self, items: Iterable[str]) -> list[str]:
+        """Files' paths from the source's folder on, which stay the same when that folder moves."""
+        source = Path(self.images or self.source)
+        folder = f"{(source.parent if source.is_file() else source).as_posix()}/"
+        return [Path(item).as_posix().removeprefix(folder) for item in items]

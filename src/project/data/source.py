@@ -24,6 +24,7 @@ This table always works, given as --data.source. Its paths start from its own fo
     path,label,split
     images/a.jpg,cat,train
     images/b.jpg,dog,test"""
+NO_GROUP = -1
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,12 @@ class Split:
     """Some rows of an array that may be in memory, on a GPU or memory-mapped. Several splits can use one array."""
 
     images: Tensor  # uint8 [rows, height, width, 3]
-    rows: Tensor  # this and the next three have an entry for each of the split's images
+    rows: Tensor  # this and the next four have an entry for each of the split's images
     labels: Tensor
     items: np.ndarray  # names, such as files' paths
     digests: np.ndarray  # equal for identical pictures, whatever their stored size
-    thumbnails: np.ndarray | None = None  # for each row of `images`, what its resized copies are known by
+    groups: np.ndarray  # numbers; in a source those that are given or NO_GROUP, and in a run also those that were found
+    thumbnails: np.ndarray | None = None  # for each row of `images`, what its copies and relatives are known by
 
     @classmethod
     def of(cls, name: str, images: np.ndarray, labels: Sequence[int] | np.ndarray) -> "Split":
@@ -47,13 +49,17 @@ class Split:
         )
         items = np.array([f"{name}/{row}" for row in range(len(images))], dtype=object)
         digests = np.array([digest(image.data) for image in images], dtype=object)
-        return cls(torch.from_numpy(images), torch.arange(len(images)), torch.tensor(labels).long(), items, digests)
+        rows, groups = torch.arange(len(images)), np.full(len(images), NO_GROUP)
+        return cls(torch.from_numpy(images), rows, torch.tensor(labels).long(), items, digests, groups)
 
     @classmethod
     def joined(cls, splits: list["Split"]) -> "Split":
         first = splits[0]
-        items, digests = np.concatenate([s.items for s in splits]), np.concatenate([s.digests for s in splits])
-        together = replace(first, labels=torch.cat([split.labels for split in splits]), items=items, digests=digests)
+        arrays = (np.concatenate([getattr(s, name) for s in splits]) for name in ("items", "digests", "groups"))
+        items, digests, groups = arrays
+        together = replace(
+            first, labels=torch.cat([s.labels for s in splits]), items=items, digests=digests, groups=groups
+        )
         if all(split.images is first.images for split in splits):
             return replace(together, rows=torch.cat([split.rows for split in splits]))
         images = torch.cat([split.images[split.rows] for split in splits])
@@ -62,14 +68,25 @@ class Split:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def select(self, which: Tensor | slice) -> "Split":
+    def select(self, which: Tensor | np.ndarray | slice) -> "Split":
         at = which.numpy() if isinstance(which, Tensor) else which
-        return replace(self, rows=self.rows[at], labels=self.labels[at], items=self.items[at], digests=self.digests[at])
+        entries = (self.rows[at], self.labels[at], self.items[at], self.digests[at], self.groups[at])
+        return Split(self.images, *entries, self.thumbnails)
 
-    def in_order_of_items(self) -> "Split":
-        """Sorted by name, with 2.jpg before 10.jpg."""
+    def count_groups(self) -> int:
+        return len(set(self.group_keys()))
+
+    def group_keys(self) -> list[int | str]:
+        """An image with no group stands alone."""
+        return [
+            picture if group == NO_GROUP else group
+            for group, picture in zip(self.groups.tolist(), self.digests, strict=True)
+        ]
+
+    def order_of_items(self) -> np.ndarray:
+        """The indices that sort it by name, with 2.jpg before 10.jpg."""
         keys = [re.sub(r"\d+", lambda number: number[0].zfill(20), item) for item in self.items]
-        return self.select(torch.tensor(sorted(range(len(self)), key=keys.__getitem__)))
+        return np.array(sorted(range(len(self)), key=keys.__getitem__))
 
     def some_of_each_class(self, total: int) -> "Split":
         """About `total` of the images, with the classes in their proportions and two of each at least."""

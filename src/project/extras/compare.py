@@ -15,7 +15,7 @@ from ..logs import metrics
 from ..logs.metrics import Monitor
 from ..storage.files import write_csv
 from ..storage.outputs import add_overwrite_option, require_replaceable
-from ..storage.run_folder import RUNS, Run, Settings, all_runs, resolve
+from ..storage.run_folder import RUNS, CrossValidation, Run, Settings, all_runs, resolve
 
 OWN_OUTPUT = re.compile(rb"run,(.*,)?status,.*train_seconds,data\r?\n")
 
@@ -82,13 +82,18 @@ def compare(args: list[str]) -> None:
 def read(folders: list[Path]) -> list[Entry]:
     """The runs in or under some folders."""
     entries = []
-    for run in dict.fromkeys(run for folder in folders for run in all_runs(folder) or [Run(folder)]):
+    for run in dict.fromkeys(one_row(run, folder) for folder in folders for run in all_runs(folder) or [Run(folder)]):
         try:
             require(run.config.exists(), "it has no config.yaml")
             entries.append(Entry.read(run))
         except (OSError, ValueError, TypeError, KeyError, yaml.YAMLError) as error:
             print(f"Skipped {run.path}: {str(error).splitlines()[0]}")
     return entries
+
+
+def one_row(run: Run, asked_for: Path) -> Run:
+    """A cross-validation stands for all its runs, unless one of them was asked for."""
+    return CrossValidation(run.path.parent) if CrossValidation.is_at(run.path.parent) and run.path != asked_for else run
 
 
 def ranked(entries: list[Entry], monitor: Monitor | None = None) -> list[Table]:

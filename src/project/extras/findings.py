@@ -1,54 +1,60 @@
 """What a checkpoint gets right and wrong on one split."""
 
-import math
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
 from ..data.batches import EvalBatches
 from ..data.source import Split
-from ..predict import Predictor
+from ..logs.metrics import wilson_interval
+from ..model.base import BaseClassifier
 
 BINS = 15
 THRESHOLDS = (0.5, 0.7, 0.9, 0.95, 0.99)
 FEW_CLASSES, MAX_IN_MATRIX = 20, 100
 
 
-def wilson_interval(accuracy: float, images: int) -> tuple[float, float]:
-    """A 95% interval that holds for few images, and near 100%, too."""
-    spread = 1.96**2 / images
-    half = math.sqrt(spread * accuracy * (1 - accuracy) + spread**2 / 4)
-    return (accuracy + spread / 2 - half) / (1 + spread), (accuracy + spread / 2 + half) / (1 + spread)
+def logits_of(model: BaseClassifier, split: Split, tta: bool) -> Iterator[Tensor]:
+    """Batch by batch, because the logits of many classes would not fit in memory."""
+    for images, _ in tqdm(EvalBatches.of(split, model.spec, model.temperature.device), disable=None, leave=False):
+        yield model.evaluate(images, tta)
 
 
 class Findings:
-    def __init__(self, predictor: Predictor, split: Split) -> None:
-        self.split, self.classes, self.labels = split, predictor.spec.classes, split.labels
-        spec, model, count = predictor.spec, predictor.model, len(self.classes)
-        batches = EvalBatches(split, spec.eval_batch_size, spec.eval_input, model.temperature.device)
+    def __init__(
+        self, model: BaseClassifier, split: Split, logits: Iterable[Tensor], plain_logits: Iterable[Tensor] | None
+    ) -> None:
+        """The logits are in the split's order. `plain_logits` lack test-time augmentation, if that is on."""
+        self.split, self.classes, self.labels = split, model.spec.classes, split.labels
 
-        def evaluate(tta: bool) -> tuple[Tensor, Tensor, dict[str, float]]:
-            """Batch by batch, because the logits of many classes would not fit in memory."""
-            scores, answers = model.task.scores(count), []
-            for images, labels in tqdm(batches, disable=None, leave=False):
-                logits = model.evaluate(images, tta)
-                scores.update(logits.cpu(), labels)
-                answers.append([part[:, 0].cpu().clone() for part in model.task.rank(model.probabilities(logits))])
+        def evaluate(batches: Iterable[Tensor]) -> tuple[Tensor, Tensor, dict[str, float]]:
+            scores, answers, done = model.task.scores(len(self.classes)), [], 0
+            for batch in batches:
+                scores.update(batch.cpu(), self.labels[done : done + len(batch)])
+                done += len(batch)
+                probabilities = model.probabilities(batch.to(model.temperature.device))
+                answers.append([part[:, 0].cpu().clone() for part in model.task.rank(probabilities)])
             confidence, guesses = map(torch.cat, zip(*answers, strict=True))
             return confidence, guesses, {name: value.item() for name, value in scores.compute().items()}
 
-        self.confidence, self.guesses, self.scores = evaluate(model.hparams.tta)
-        if model.hparams.tta:
-            self.scores["plain_acc"] = evaluate(tta=False)[2]["acc"]
+        self.confidence, self.guesses, self.scores = evaluate(logits)
+        if plain_logits is not None:
+            self.scores["plain_acc"] = evaluate(plain_logits)[2]["acc"]
         self.pairs = Counter(zip(self.labels.tolist(), self.guesses.tolist(), strict=True))  # (true, predicted)
         gaps = [abs(stated - right) * images for stated, right, images in self.reliability()]
         self.calibration_error = sum(gaps) / len(self.labels)
 
     def interval(self) -> tuple[float, float]:
-        return wilson_interval(self.scores["acc"], len(self.labels))
+        return wilson_interval(self.scores["acc"], self.split.count_groups())
+
+    def accuracy_on(self, part: Split) -> float:
+        """`part` has some of the split's groups."""
+        return float((self.guesses == self.labels).numpy()[np.isin(self.split.groups, part.groups)].mean())
 
     def by_class(self) -> list[tuple]:
         """(number, name, images, precision, recall, F1). With many classes, the worst come first."""
@@ -85,10 +91,16 @@ class Findings:
         }
 
     def mistakes(self, limit: int = 24) -> list[dict[str, Any]]:
-        """The most confident mistakes, each a row with its `image`."""
+        """The most confident mistakes, one for each group. Each is a row with its `image`, `index` and `others`."""
         wrong = (self.guesses != self.labels).nonzero().flatten()
-        worst = wrong[self.confidence[wrong].argsort(descending=True, stable=True)[:limit]].tolist()
-        return [self.row(index) | {"image": self.split.images[self.split.rows[index]].numpy()} for index in worst]
+        by_group, keys = defaultdict(list), self.split.group_keys()
+        for index in wrong[self.confidence[wrong].argsort(descending=True, stable=True)].tolist():
+            by_group[keys[index]].append(index)
+        return [
+            self.row(index)
+            | {"image": self.split.images[self.split.rows[index]].numpy(), "index": index, "others": len(others)}
+            for index, *others in list(by_group.values())[:limit]
+        ]
 
     def by_threshold(self) -> list[tuple[float, float, float]]:
         """(a probability, the fraction of images that reach it, the fraction of those that are right)."""

@@ -3,7 +3,7 @@
 import argparse
 import base64
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Container, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +22,12 @@ from ..runs import accelerators
 from ..runs.scoring import data_to_score
 from ..storage.files import write_csv
 from ..storage.outputs import add_overwrite_option, require_replaceable
-from ..storage.run_folder import Results, find_checkpoint, find_run
+from ..storage.run_folder import CrossValidation, Results, Run, find_checkpoint, find_run
 from . import pages, pictures
-from .findings import Findings
+from .findings import Findings, logits_of
 
 OWN_OUTPUT = re.compile(rb"item,true,label,probability\r?\n")
+Predictors = Iterable[tuple[Predictor, Container[int]]]  # each with the indices of the images that it scored
 ONLY_CURVES = b"reliability diagram are missing"  # what report.html says without the data
 
 
@@ -47,13 +48,7 @@ def report(args: list[str]) -> None:
     summary, folder = run.summary(), run.path / "report"
     usual = "test" if metrics.of_split("test", summary) else "val"
     moved = {key.removeprefix("data."): value for key, value in vars(options).items() if "." in key and value}
-    page: dict[str, object] = {
-        "name": run.path.resolve().name,
-        "status": run.status(),
-        "summary": summary,
-        "settings": {key: value for key, value in run.settings().items() if value is not None},
-        "command": f"{PROGRAM} {shell_line('fit', '--config', run.config)}",
-    }
+    page = about(run, summary, shell_line("fit", "--config", run.config))
     try:
         predictor = Predictor(find_checkpoint(str(run.path))).on_best_device(device)
         data, split = load_data(predictor, options.split or usual, moved)
@@ -61,16 +56,31 @@ def report(args: list[str]) -> None:
         earlier = folder / "index.html"
         if earlier.exists() and ONLY_CURVES not in earlier.read_bytes():
             print(f"Kept the earlier page as {earlier.replace(folder / 'index-earlier.html')}")
-        page["missing"] = str(error)
-        print(f"The report has only curves and settings. {error}")
+        pooled = run.path.parent / "report" / "index.html"
+        page["missing"] = f"{error} The folds' report is {pooled}." if CrossValidation.is_at(run.path.parent) else error
+        print(f"The report has only curves and settings. {page['missing']}")
     else:
         folder = run.path / f"report-{split}" if options.split and split != usual else folder
         if not options.overwrite:
             require_replaceable(folder / "predictions.csv", OWN_OUTPUT, run.path)
-        page |= examine(predictor, data, split, summary, folder)
-    page["curves"] = curves(run.history(), summary.get("best_epoch"), folder)
-    pages.write(Path(__file__).with_name("report.html"), folder / "index.html", page)
+        page |= examine_checkpoint(predictor, data, split, summary, folder)
+    write_page(page, run.history(), summary.get("best_epoch"), folder)
     print(f"Wrote {folder / 'index.html'}")
+
+
+def about(run: Run, summary: Results, command: str) -> dict[str, object]:
+    return {
+        "name": run.path.resolve().name,
+        "status": run.status(),
+        "summary": summary,
+        "settings": {key: value for key, value in run.settings().items() if value is not None},
+        "command": f"{PROGRAM} {command}",
+    }
+
+
+def write_page(page: dict[str, object], history: list[dict[str, float]], best_epoch: int | None, folder: Path) -> None:
+    page = page | {"curves": curves(history, best_epoch, folder)}
+    pages.write(Path(__file__).with_name("report.html"), folder / "index.html", page)
 
 
 def curves(history: list[dict[str, float]], best_epoch: int | None, folder: Path) -> dict[str, str]:
@@ -99,25 +109,39 @@ def load_data(predictor: Predictor, split: str, moved: dict[str, str]) -> tuple[
     return data_to_score(predictor.saved, split, settings)
 
 
-def examine(predictor: Predictor, data: ImageData, split: str, summary: Results, folder: Path) -> dict[str, object]:
-    """Score the checkpoint, write the files that need the data, and return their part of the page."""
-    findings = Findings(predictor, data.splits[split].in_order_of_items())
+def examine_checkpoint(
+    predictor: Predictor, data: ImageData, split: str, summary: Results, folder: Path
+) -> dict[str, object]:
+    model, images = predictor.model, data.splits[split].select(data.splits[split].order_of_items())
+    plain = logits_of(model, images, tta=False) if model.hparams.tta else None
+    findings = Findings(model, images, logits_of(model, images, model.hparams.tta), plain)
+    flatters = ["The model has trained on these images, so the figures flatter it."] * (split == "train")
+    return examine(findings, [(predictor, range(len(images)))], folder, data.hparams.source) | {
+        "split": TITLES[split],
+        "checkpoint": predictor.saved.path.name,
+        "epoch": predictor.saved.contents["epoch"] + 1,
+        "notes": worth_showing(data.loaded.notes) + flatters,
+        "unrelated": data.loaded.unrelated.get(split),
+        "other_metrics": other_metrics(summary, split, findings.scores),
+    }
+
+
+def worth_showing(notes: list[str]) -> list[str]:
+    return [note for note in notes if not note.endswith(": 0")]
+
+
+def examine(findings: Findings, predictors: Predictors, folder: Path, source: str) -> dict[str, object]:
+    """Write the files that need the data, and return their part of the page."""
     names, mistakes = pictures.Names(findings.classes), findings.mistakes()
     rows = map(findings.row, range(len(findings.split)))
     write_csv(folder / "predictions.csv", ["item", "true", "label", "probability"], rows)
     plots.save(pictures.mistakes(mistakes, names), folder / "mistakes.png")
     for mistake in mistakes:
         mistake["uri"] = pages.thumbnail(mistake["image"])
-        mistake["item"] = mistake["item"].removeprefix(data.hparams.source).lstrip("/\\")
-    notes = [note for note in data.loaded.notes if not note.endswith(": 0")]
+        mistake["item"] = mistake["item"].removeprefix(source).lstrip("/\\")
     return {
-        "split": TITLES[split],
-        "heat_note": add_heat_maps(predictor, mistakes),
-        "checkpoint": predictor.saved.path.name,
-        "epoch": predictor.saved.contents["epoch"] + 1,
-        "notes": notes + ["The model has trained on these images, so the figures flatter it."] * (split == "train"),
+        "heat_note": add_heat_maps(predictors, mistakes),
         "findings": findings,
-        "other_metrics": other_metrics(summary, split, findings.scores),
         "mistakes": mistakes,
         "confusion": embed(pictures.confusion(findings, names), folder / "confusion.png"),
         "reliability": embed(pictures.reliability(findings), None),
@@ -129,13 +153,14 @@ def embed(figure: Figure, path: Path | None) -> str:
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
-def add_heat_maps(predictor: Predictor, mistakes: list[dict[str, Any]]) -> str:
+def add_heat_maps(predictors: Predictors, mistakes: list[dict[str, Any]]) -> str:
     """Add one to each mistake, and return what the page says about them."""
-    for mistake in mistakes:
-        pixels = predictor.spec.crop(torch.tensor(mistake["image"])[None]).to(predictor.model.temperature.device)
-        try:
-            heat_map = heatmaps.heat(predictor.model, predictor.spec.normalise(pixels))[0]
-        except InputError as error:
-            return str(error)
-        mistake["heat"] = pages.thumbnail(heatmaps.overlay(pixels[0], heat_map))
+    for predictor, indices in predictors:
+        for mistake in (mistake for mistake in mistakes if mistake["index"] in indices):
+            pixels = predictor.spec.crop(torch.tensor(mistake["image"])[None]).to(predictor.model.temperature.device)
+            try:
+                heat_map = heatmaps.heat(predictor.model, predictor.spec.normalise(pixels))[0]
+            except InputError as error:
+                return str(error)
+            mistake["heat"] = pages.thumbnail(heatmaps.overlay(pixels[0], heat_map))
     return "The bright parts spoke for the wrong class."

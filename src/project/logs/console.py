@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from ..storage.run_folder import Results
 from ..tasks import Scores
-from .metrics import Metrics, formatted, in_order, is_detail, of_split, title
+from .metrics import Metrics, formatted, in_order, interval_of, is_detail, of_split, title
 
 CHATTY_LOGGERS = [  # adverts, and news that we give in our own words
     "lightning.pytorch.utilities.rank_zero",
@@ -45,14 +45,25 @@ def say(text: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def results_line(metrics: Metrics, split: str) -> str:
-    """A line such as "Test accuracy 90.10%, balanced accuracy 90.10%, loss 0.3100"."""
-    values, parts = of_split(split, metrics), []
+def results_lines(results: Results, split: str, remark: str = "") -> str:
+    """As in "Test accuracy 90.10% (95% interval 89.5% to 90.7%), loss 0.3100"."""
+    values, parts = of_split(split, results), []
     for name in in_order(name for name in values if not name.startswith("plain_")):
         parts.append(f"{title(name)} {formatted(name, values[name])}")
         if len(parts) == 1 and f"plain_{name}" in values:
             parts[0] += f" with test-time augmentation, {formatted(name, values[f'plain_{name}'])} without"
-    return f"{'Test' if split == 'test' else 'Validation'} {', '.join(parts)}"
+        if name == "acc" and (interval := interval_of(results, split)):
+            groups = results["groups"][split]
+            basis = f", from {groups:,} group(s)" * (groups < results["images"][split])
+            parts[-1] += f" (95% interval {interval[0]:.1%} to {interval[1]:.1%}{basis})"
+    lines = [f"{'Test' if split == 'test' else 'Validation'} {', '.join(parts)}{remark}"]
+    if others := results.get("without_relatives", {}).get(split):
+        figures = [f"{title(name)} {formatted(name, others[name])}" for name in in_order(others) if name != "images"]
+        some_left = f"  On the {others['images']:,} images with no relative in training: {', '.join(figures)}"
+        lines.append(
+            some_left if figures else "  Every one has a relative in training, so that says little about new images."
+        )
+    return "\n".join(lines)
 
 
 def epoch_line(row: Metrics, epochs: int | None) -> str:

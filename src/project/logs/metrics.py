@@ -82,6 +82,19 @@ def formatted(name: str, value: float) -> str:
     return f"{value:.2%}" if name in PERCENTAGES else f"{value:.4f}"
 
 
+def wilson_interval(accuracy: float, groups: int) -> tuple[float, float]:
+    """A 95% interval that holds near 100% too. The images of a group are right or wrong together, so it counts once."""
+    spread = 1.96**2 / groups
+    half = math.sqrt(spread * accuracy * (1 - accuracy) + spread**2 / 4)
+    return max((accuracy + spread / 2 - half) / (1 + spread), 0), min((accuracy + spread / 2 + half) / (1 + spread), 1)
+
+
+def interval_of(results: Results, split: str) -> tuple[float, float] | None:
+    """That of the accuracy, if the results say how many groups the split has."""
+    accuracy, groups = results.get(f"{split}_acc"), results.get("groups", {}).get(split)
+    return wilson_interval(accuracy, groups) if groups and accuracy is not None else None
+
+
 def no_better_than_guessing(summary: Results, monitor: Monitor) -> str | None:
     """A warning, if always guessing the largest class would have done as well on the first split that was scored."""
     for split, guessing in summary.get("guessing", {}).items():

@@ -237,7 +237,7 @@ class BaseClassifier(L.LightningModule):
         if self.trainer.state.fn != "fit" or not data:
             self.trained_images = record
         elif record and not same(record, self.trained_images):  # it resumes on other images than it began with
-            data.load(self.spec, record)
+            data.load(self.spec, record, split_like=record)
             self.trained_images = data.record_training()
 
     @classmethod

@@ -8,10 +8,11 @@ import lightning as L
 import torch
 import torch.nn.functional as F
 from lightning.pytorch.utilities.seed import isolate_rng
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..data.batches import EvalBatches
 from ..data.loaded import LoadedData
+from ..data.source import Split
 from ..nets.head import recording
 from ..spec import Batch
 
@@ -37,12 +38,13 @@ def similarity(features: Tensor, means: Tensor) -> Tensor:
     return (F.normalize(features.float()) @ means.to(features.device).float().T).amax(dim=1)
 
 
-def measure_on_data(model: "BaseClassifier", data: LoadedData) -> Reference | None:
-    def batches(split: str, images: int) -> EvalBatches:
-        sample = data.split(split).some_of_each_class(images)
-        return EvalBatches(sample, model.spec.eval_batch_size, model.spec.eval_input, model.device)
+def sample_of(model: "BaseClassifier", split: Split, images: int) -> EvalBatches:
+    return EvalBatches.of(split.some_of_each_class(images), model.spec, model.device)
 
-    return measure(model, batches("train", TRAIN_IMAGES), batches("val", VAL_IMAGES))
+
+def measure_on_data(model: "BaseClassifier", data: LoadedData) -> Reference | None:
+    train, val = data.split("train"), data.split("val")
+    return measure(model, sample_of(model, train, TRAIN_IMAGES), sample_of(model, val, VAL_IMAGES))
 
 
 def measure_on_loaders(model: "BaseClassifier", trainer: L.Trainer) -> Reference | None:
@@ -65,33 +67,36 @@ def measure_on_loaders(model: "BaseClassifier", trainer: L.Trainer) -> Reference
 
 def measure(model: "BaseClassifier", train: Iterable[Batch], val: Iterable[Batch]) -> Reference | None:
     """The means come from training images, and the threshold from validation images. The model is in eval mode."""
-    layers = model.find_head().layers if model.flags_unfamiliar else []
-    if not layers:
+    means = class_means(model, train)
+    similarities = [] if means is None else similarities_of(model, val, means)
+    least = LEAST_VAL_IMAGES if model.spec.format > 2 else 1  # an earlier run keeps its flag
+    if means is None or sum(map(len, similarities)) < least:
         return None
-    train_pass, val_pass = (features_of(model, layers[0], batches) for batches in (train, val))
-    if not (train_pass and val_pass):
+    return {"means": means, "threshold": threshold(torch.cat(similarities))}
+
+
+def class_means(model: "BaseClassifier", train: Iterable[Batch]) -> Tensor | None:
+    if not (batches := list(features_of(model, train))):
         return None
-    if len(val_pass[0]) < LEAST_VAL_IMAGES and model.spec.format > 2:  # an earlier run keeps its flag
-        return None
-    features, targets = train_pass
+    features, targets = map(torch.cat, zip(*batches, strict=True))
     sums = torch.zeros(len(model.spec.classes), features.shape[1])
     sums.index_add_(0, targets if targets.ndim == 1 else targets.argmax(dim=1), F.normalize(features))
-    means = F.normalize(sums).half()
-    return {"means": means, "threshold": threshold(similarity(val_pass[0], means))}
+    return F.normalize(sums).half()
 
 
-@torch.no_grad()
-def features_of(model: "BaseClassifier", head: nn.Module, batches: Iterable[Batch]) -> tuple[Tensor, Tensor] | None:
-    """(features, targets) on the CPU. None if there are no batches, or if an edited `forward` goes around the head."""
-    features, targets = [], []
-    for images, batch_targets in batches:
-        with recording(head) as recorded:
+def similarities_of(model: "BaseClassifier", batches: Iterable[Batch], means: Tensor) -> list[Tensor]:
+    return [similarity(features, means) for features, _ in features_of(model, batches)]
+
+
+def features_of(model: "BaseClassifier", batches: Iterable[Batch]) -> Iterator[Batch]:
+    """(features, targets) on the CPU. There are none if the model has no flag, or `forward` goes around the head."""
+    layers = model.find_head().layers if model.flags_unfamiliar else []
+    for images, targets in batches if layers else ():
+        with torch.no_grad(), recording(layers[0]) as recorded:
             model.evaluate(images, tta=False)
         if not recorded:
-            return None
-        features.append(recorded[0].float().cpu())
-        targets.append(batch_targets.cpu())
-    return (torch.cat(features), torch.cat(targets)) if features else None
+            return
+        yield recorded[0].float().cpu(), targets.cpu()
 
 
 def threshold(similarities: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ from .divergence import DivergenceGuard
 from .ending import LIMITS, FinalValidation
 from .opening import Start, open_run
 from .saver import Saver
-from .scoring import evaluate
+from .scoring import about_groups, evaluate
 from .state import ResumeState
 from .summary import Summary, print_results
 
@@ -114,12 +114,13 @@ def finish(trainer: L.Trainer, model: BaseClassifier, data: ImageData, saver: Sa
     # Without a checkpoint, the results are those of the weights in memory.
     contents = checkpoint.read(best).contents if best else {}
     summary.update(contents["resume"]["best"] if contents else rows[-1] if rows else None)
+    if contents:  # not by ckpt_path, with which a callback that averages weights would put back the plain ones
+        model.load_state_dict(contents["state_dict"])
     if trainer.limit_test_batches:
         console.say(f"Testing {best or 'the final weights'}")
-        if contents:  # not by ckpt_path, with which a callback that averages weights would put back the plain ones
-            model.load_state_dict(contents["state_dict"])
         summary.results |= evaluate(trainer, model, data, "test")
     if trainer.is_global_zero:
+        summary.facts |= about_groups(trainer, model, data, ["val", "test"])
         write_results(trainer, run, saver.history, summary)
 
 

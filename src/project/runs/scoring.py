@@ -1,27 +1,31 @@
 """A checkpoint's metrics on a split of its own data, or on new labelled images."""
 
 import lightning as L
+import torch
 
 from ..checks import Options
 from ..data import loading
+from ..data.batches import EvalBatches
 from ..data.datamodule import ImageData
 from ..data.options import SourceOptions
 from ..errors import require
-from ..logs.metrics import Metrics, finite, named_for_files
+from ..logs.metrics import finite, named_for_files
+from ..model.base import BaseClassifier
 from ..module import Classifier
 from ..storage.checkpoint import Checkpoint
+from ..storage.run_folder import Results
 from . import failures, hardware
 
 
-def score(saved: Checkpoint, split: str, data_options: Options, trainer: L.Trainer) -> tuple[Metrics, str]:
-    """(the metrics, the split that they are for)."""
+def score(saved: Checkpoint, split: str, data_options: Options, trainer: L.Trainer) -> tuple[Results, str]:
+    """(the results, the split that they are for)."""
     data, split = data_to_score(saved, split, data_options)  # first, for it may recover the checkpoint's record
     model = Classifier.load_from_checkpoint(saved)
     hardware.reuse_freed_memory()
     limit = trainer.limit_test_batches if split == "test" else trainer.limit_val_batches
     require(limit, f"--trainer.limit_{split}_batches 0 leaves nothing to score.")
     with failures.bad_options_as_input_errors():
-        return evaluate(trainer, model, data, split), split
+        return evaluate(trainer, model, data, split) | about_groups(trainer, model, data, [split]), split
 
 
 def data_to_score(saved: Checkpoint, split: str, options: Options) -> tuple[ImageData, str]:
@@ -35,3 +39,22 @@ def data_to_score(saved: Checkpoint, split: str, options: Options) -> tuple[Imag
 def evaluate(trainer: L.Trainer, model: L.LightningModule, data: ImageData, split: str) -> dict[str, float]:
     (logged,) = (trainer.test if split == "test" else trainer.validate)(model, datamodule=data, verbose=False)
     return finite(named_for_files(split, logged))
+
+
+@torch.no_grad()
+def about_groups(trainer: L.Trainer, model: BaseClassifier, data: ImageData, splits: list[str]) -> Results:
+    """For each split that was scored whole: its images and groups, and the scores without training's relatives."""
+    limits = {"val": trainer.limit_val_batches, "test": trainer.limit_test_batches}
+    whole = [name for name in splits if name in data.splits and limits[name] == 1 and isinstance(limits[name], float)]
+    others: Results = {}
+    for name in whole:
+        if (split := data.loaded.unrelated.get(name)) is not None:
+            model.to(trainer.strategy.root_device).eval()
+            scores = model.task.scores(len(data.spec.classes))
+            for images, labels in EvalBatches.of(split, data.spec, model.device) if split else ():
+                scores.update(model.evaluate(images).cpu(), labels)
+            others[name] = {"images": len(split)} | finite({key: v.item() for key, v in scores.running().items()})
+    groups = {name: data.splits[name].count_groups() for name in whole}
+    return {"images": {name: len(data.splits[name]) for name in whole}, "groups": groups} | (
+        {"without_relatives": others} if others else {}
+    )

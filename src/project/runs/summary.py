@@ -45,9 +45,9 @@ class Summary(L.Callback):
 def print_results(run: Run) -> None:
     summary = run.summary()
     if of_split("val", summary):
-        console.say(f"{console.results_line(summary, 'val')} (best epoch: {summary['best_epoch']})")
+        console.say(console.results_lines(summary, "val", f" (best epoch: {summary['best_epoch']})"))
     if of_split("test", summary):
-        console.say(console.results_line(summary, "test"))
+        console.say(console.results_lines(summary, "test"))
     if warning := no_better_than_guessing(summary, Monitor.of_run(run)):
         console.say(warning)
     if summary.get("ended_by") == "max_time":

@@ -5,6 +5,7 @@ hold-out and its fingerprint come from. Only identical pictures count as copies 
 """
 
 import unicodedata
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -38,6 +39,16 @@ def splits_and_classes(files: list[Path], folder: Path) -> list[tuple[str, str]]
     if only_splits and all(len(route) > 1 for route in routes):
         return [(SPLIT_NAMES[route[0].lower()], route[1]) for route in routes]
     return None
+
+
+def hold_out(images: list[tuple[int, str]], fraction: float) -> np.ndarray:
+    """A mask of the pictures with the lowest digests in each class. `images` has each one's (label, digest)."""
+    by_class, held = defaultdict(set), set[str]()
+    for label, picture in images:
+        by_class[label].add(picture)
+    for pictures in by_class.values():
+        held.update(sorted(pictures)[: min(max(round(fraction * len(pictures)), 1), len(pictures) - 1)])
+    return np.array([picture in held for _, picture in images])
 
 
 def settings_of_later_trial(first_model: Mapping[str, object], swept: Mapping[str, object]) -> dict[str, object]:

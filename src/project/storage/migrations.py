@@ -35,11 +35,15 @@ def from_format_1(contents: Contents) -> Contents:
 
 def from_format_2(contents: Contents) -> Contents:
     """Its run flagged unfamiliar images with any net, and goes on doing so when it is resumed."""
+    if record := contents.get("seen"):  # it says which images trained and which were scored, and that is the split
+        fraction = contents.get("datamodule_hyper_parameters", {}).get("val_fraction")
+        record |= {"training": record["trained"], "split_of": [contents.get("data_fingerprint"), fraction, None, None]}
+    unset = ["table", "split_column", "multilabel", "folds", "fold", "group_column", "group_pattern"]
     return {"flags_unfamiliar": True} | with_defaults(
         contents,
         spec={"task": "single_label"},
         hyper_parameters={"monitor": None, "monitor_mode": None},
-        datamodule_hyper_parameters=dict.fromkeys(["table", "split_column", "multilabel"]),
+        datamodule_hyper_parameters={"find_groups": True} | dict.fromkeys(unset),
     )
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import yaml
 from filelock import FileLock, Timeout
@@ -28,6 +28,7 @@ OWN_FOLDERS = ("checkpoints", "report", "report-train", "report-val", "report-te
 @dataclass(frozen=True)
 class Run:
     path: Path
+    SUMMARY: ClassVar[str] = "summary.json"
 
     def __fspath__(self) -> str:
         """A run can stand wherever its folder can, as in `load(run)`."""
@@ -72,14 +73,14 @@ class Run:
         return [{name: float(cell) for name, cell in row.items() if cell} for row in rows]
 
     def summary(self) -> Results:
-        path = self.path / "summary.json"
+        path = self.path / self.SUMMARY
         try:
             return dict(json.loads(path.read_bytes())) if path.exists() else {}
         except (TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged: {error}") from error
 
     def write_summary(self, summary: Results) -> None:
-        write_text(self.path / "summary.json", json.dumps(summary, indent=2) + "\n")
+        write_text(self.path / self.SUMMARY, json.dumps(summary, indent=2) + "\n")
 
     def mark_as_newest(self) -> None:
         """Write the time into a file, because copying and cloning change the files' own times."""
@@ -99,6 +100,23 @@ class Run:
             with suppress(InputError, OSError), exclusive(self.path, wait=0):
                 return "killed"
         return status
+
+
+class CrossValidation(Run):
+    """The folder of a cross-validation's runs, read as one run with its folds' settings and their pooled results."""
+
+    SUMMARY, FINAL = "crossval.json", "final"
+
+    @classmethod
+    def is_at(cls, folder: Path) -> bool:
+        return (folder / cls.SUMMARY).exists()
+
+    @property
+    def config(self) -> Path:
+        return self.path / "fold_1" / "config.yaml"
+
+    def settings(self) -> Settings:
+        return super().settings() | dict.fromkeys(["data.fold", "trainer.limit_test_batches"])
 
 
 @contextmanager
@@ -151,7 +169,7 @@ def claim(root: Path, name: str | None, prefix: str = "version") -> Run:
 
 
 def all_runs(root: Path) -> list[Run]:
-    """A sweep keeps its runs one level down."""
+    """A sweep or a cross-validation keeps its runs one level down."""
     return [Run(config.parent) for config in sorted(root.glob("**/config.yaml"))]
 
 
@@ -180,6 +198,7 @@ def find_run(ref: str, name: str | None = None, root: Path = RUNS, include_debug
         require(run.path.exists(), f"There is no checkpoint or run at {ref}.")
     else:
         run = newest(root, include_debug) if name is None else named(root, name)
+    run = Run(run.path / CrossValidation.FINAL) if CrossValidation.is_at(run.path) else run
     require(run.config.exists(), f"{run.path} is not a run: it has no config.yaml.")
     return run
 

@@ -121,7 +121,8 @@ def _from_tiff(image: Image.Image | None, data: bytes, decoding: Decoding, turn:
 
 def _from_image(image: Image.Image, data: bytes, decoding: Decoding, turn: Image.Transpose | None) -> Decoded:
     is_lossy = image.format in ("JPEG", "MPO", "WEBP", "AVIF", "HEIF", "GIF")
-    codec = is_lossy * (1 + zlib.crc32(ascii((image.format, getattr(image, "quantization", None))).encode()) // 4)
+    settings = getattr(image, "quantization", len(data))  # only a JPEG states them, so any other file may differ
+    codec = is_lossy * (1 + zlib.crc32(ascii((image.format, settings)).encode()) // 4)
     if decoding.format == 1:
         return Decoded(format1.as_shown(image), image.size, codec)
     if depth.is_deep(image, data) and (data or image.mode.startswith(("I", "F"))):

@@ -10,13 +10,16 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms.functional import gaussian_blur
 
+from .neighbours import pairs_within
+
 SIDE, SKETCH = 32, 64
 THUMBNAIL = np.dtype(
     [("size", "<i4", 2), ("codec", "<i4"), ("grey", "u1", (SIDE, SIDE)), ("colour", "u1", (2, 16, 16))]
 )
 MAX_BRIGHTER = 1.5  # grey levels; any more is another exposure
 MAX_NOISE, BLUR = 4, 0.15  # in grey levels, and as a fraction of a tiny picture's contrast
-NEIGHBOURS = 8  # to examine for each picture; more copies than that are linked through each other
+MOST_COPIES = 6  # more pictures than this that match each other are the frames of a fixed camera
+NEIGHBOURS = 8  # to examine for each picture
 
 
 def thumbnail_of(image: Image.Image, size: tuple[int, int], codec: int) -> bytes:
@@ -66,7 +69,7 @@ def allowed_noise(one: Sketches, other: Sketches) -> Tensor:
     smaller = torch.minimum(one.size[:, 0], other.size[:, 0])
     converted = (one.codec != other.codec) | (one.size != other.size).any(dim=1)
     # Saving again with the same size and settings changes next to nothing, so more than that is another frame.
-    noise = torch.where(converted, (0.6 + 160 / smaller).clamp(max=MAX_NOISE), 0.35 * (one.codec != 0))
+    noise = torch.where(converted, (0.6 + 160 / smaller).clamp(max=MAX_NOISE), 0.4)
     return torch.minimum(noise, 0.1 * torch.minimum(one.contrast, other.contrast))
 
 
@@ -76,30 +79,21 @@ def are_tiny_and_resized(one: Sketches, other: Sketches) -> Tensor:
 
 
 def near(these: Sketches, those: Sketches, slack: float) -> tuple[Tensor, Tensor]:
-    """The pairs (one of these, one of those) that differ by no more than `slack` times the allowed noise."""
-    first, second, distance = _nearest(these, those, slack * max(MAX_NOISE, BLUR * these.contrast.max().item()))
+    """The pairs (one of these, one of those) that differ by no more than `slack` times the allowed noise.
+
+    A picture that has many others nearly as close is a frame of a fixed camera, and is in no pair.
+    """
+    points = [torch.cat([side.projections, side.brightness[:, None].half()], dim=1) for side in (these, those)]
+    limit = max(2 * MAX_NOISE, slack * BLUR * these.contrast.max().item()) + MAX_BRIGHTER
+    first, second = pairs_within(points[0], points[1], limit, NEIGHBOURS)
     one, other = these.select(first), those.select(second)
+    distance = (one.projections.float() - other.projections.float()).norm(dim=1)
     same_exposure = (one.brightness - other.brightness).abs() <= MAX_BRIGHTER
     blur = BLUR * one.contrast * are_tiny_and_resized(one, other)
-    close = same_exposure & (distance < slack * torch.maximum(allowed_noise(one, other), blur))
+    noise = allowed_noise(one, other)
+    crowd = first[same_exposure & (distance < 2 * noise)].bincount(minlength=len(these.size))
+    close = same_exposure & (distance < slack * torch.maximum(noise, blur)) & (crowd[first] <= MOST_COPIES)
     return first[close], second[close]
-
-
-def _nearest(these: Sketches, those: Sketches, limit: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Only pictures of about the same brightness are compared, which spares most of the pairs."""
-    brightness, order = those.brightness.sort(stable=True)
-    projections = those.projections[order].float()
-    # Made at once: many small results between the large temporaries would keep their memory from being reused.
-    shape = (len(these.brightness), NEIGHBOURS)
-    others, found = torch.zeros(shape, dtype=torch.long), torch.full(shape, torch.inf)
-    for part in these.brightness.argsort(stable=True).split(256):
-        ends = these.brightness[part[[0, -1]]] + 2 * torch.tensor([-MAX_BRIGHTER, MAX_BRIGHTER])
-        start, stop = torch.searchsorted(brightness, ends).tolist()
-        distances = torch.cdist(these.projections[part].float(), projections[start:stop])
-        nearest = distances.topk(min(NEIGHBOURS, stop - start), largest=False)
-        count = nearest.values.shape[1]
-        others[part, :count], found[part, :count] = order[start + nearest.indices], nearest.values
-    return (found < limit).nonzero()[:, 0], others[found < limit], found[found < limit]
 
 
 def copies(thumbnails: np.ndarray, rows: np.ndarray) -> list[tuple[int, int]]:

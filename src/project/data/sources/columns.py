@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 
 from ...errors import require, some
-from ..options import SourceOptions
+from ..options import NO_COLUMN, SourceOptions
 from ..pictures.formats import has_suffix
 from . import names
 from .table import Column, Table
 from .text import no_files
 
-NO_COLUMN, FOLDER = "none", "folder"  # for --data.split_column and --data.label_column
+FOLDER = "folder"  # for --data.label_column
 TRUTH = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 MOST_SPLIT_NAMES = 10  # a column with more values, such as train_0 to train_99, names files
 Labels = tuple[str, ...]  # one column, several that are one-hot, or none for the name of each file's folder
@@ -75,6 +75,13 @@ def split_names(table: Table, title: str | None) -> Column:
     return table.columns[title]
 
 
+def group_columns(table: Table, options: SourceOptions) -> list[str]:
+    if options.group_column is None:
+        return table.called(names.GROUP_HEADERS)
+    words = options.group_column if isinstance(options.group_column, list) else [options.group_column]
+    return [table.title("group_column", word) for word in words if options.names_group_columns()]
+
+
 def asked_labels(table: Table, options: SourceOptions) -> Labels:
     asked = options.label_column
     if asked is None or (asked == FOLDER and FOLDER not in table.columns):
@@ -85,7 +92,7 @@ def asked_labels(table: Table, options: SourceOptions) -> Labels:
 def label_columns(table: Table, options: SourceOptions, taken: Collection[str]) -> list[Labels]:
     if options.label_column is not None:
         asked = asked_labels(table, options)
-        require(not set(asked) & set(taken), f"--data.label_column {options.label_column} is the column of files.")
+        require(not set(asked) & set(taken), f"--data.label_column {options.label_column} has files or groups.")
         return [asked]
     others = [title for title in table.columns if title not in taken and title not in table.pictures]
     others = [title for title in others if not is_index(table, title)]

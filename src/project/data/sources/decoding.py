@@ -20,6 +20,7 @@ from .. import cache
 from ..options import SourceOptions
 from ..pictures import depth, formats, limits
 from ..source import Source, Split
+from .grouping import given_groups
 from .listing import Listing, require_within_limits
 
 USUAL_SIZE, LEAST_SIZE = 64, 16  # for training from scratch
@@ -37,6 +38,7 @@ class DecodedFiles(NamedTuple):
 def load(listing: Listing, options: SourceOptions, spec: Spec | None, allow_flat: bool = False) -> Source:
     """Decode the files, by a checkpoint's spec if there is one."""
     require_within_limits(len(listing.labels), len(listing.classes))
+    groups = given_groups(listing, options)
     print(listing.describe())
     foreign = [formats.count_by_format(listing.foreign)] if listing.foreign else []
     may_skip, where = options.skip_unreadable, f"In {options.source}:{lines([*listing.problems, *foreign])}"
@@ -60,7 +62,8 @@ def load(listing: Listing, options: SourceOptions, spec: Spec | None, allow_flat
 
     classes, skipped = tuple(sorted({label for label, _ in kept})), [*listing.problems, *unreadable]
     notes = [*listing.notes, *foreign, *lookalike_names(classes), *([f"Left out:{lines(skipped)}"] if skipped else [])]
-    source = Source(classes, build_splits(listing, files, readable, classes), image_size=image_size, may_repeat=True)
+    splits = build_splits(listing, files, groups, readable, classes)
+    source = Source(classes, splits, image_size=image_size, may_repeat=True)
     source.notes, source.skipped, source.decoding = notes + pixel_notes(listing, files), skipped, files.decoding
     source.reading, source.choices = listing.reading(), listing.choices
     return source
@@ -109,7 +112,9 @@ def pixel_notes(listing: Listing, files: DecodedFiles) -> list[str]:
     return notes
 
 
-def build_splits(listing: Listing, files: DecodedFiles, kept: list[int], classes: Sequence[str]) -> dict[str, Split]:
+def build_splits(
+    listing: Listing, files: DecodedFiles, groups: np.ndarray, kept: list[int], classes: Sequence[str]
+) -> dict[str, Split]:
     """The images are in the order of their contents, so that file names can't change a run."""
     outcomes, label_of, splits = files.outcomes, {name: label for label, name in enumerate(classes)}, {}
     kept = sorted(kept, key=lambda index: (outcomes[index].digest, listing.labels[index]))
@@ -117,7 +122,7 @@ def build_splits(listing: Listing, files: DecodedFiles, kept: list[int], classes
         indices = [index for index in kept if listing.splits[index] == name]
         rows, labels = torch.tensor([(outcomes[i].row, label_of[listing.labels[i]]) for i in indices]).T
         items, digests = np.array([(listing.items[i], outcomes[i].digest) for i in indices], dtype=object).T
-        splits[name] = Split(files.images, rows, labels, items, digests, files.thumbnails)
+        splits[name] = Split(files.images, rows, labels, items, digests, groups[indices], files.thumbnails)
     return splits
 
 

@@ -28,12 +28,15 @@ class Listing:
     labels: list[str] = field(default_factory=list)
     splits: list[str] = field(default_factory=list)
     items: list[str] = field(default_factory=list)  # the files' names
+    group_columns: list[str] = field(default_factory=list)  # those that may give groups
+    group_cells: list[tuple[str, ...]] = field(default_factory=list)  # each file's, in those columns
+    grouped_by: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # rows that --data.skip_unreadable may leave out
     foreign: list[str] = field(default_factory=list)  # pictures in formats that can't be read
     lost: Counter[tuple[str, str]] = field(default_factory=Counter)  # those two, by label and split
 
-    def add(self, file: File, label: str, split: str, item: str) -> None:
+    def add(self, file: File, label: str, split: str, item: str, group_cells: tuple[str, ...] = ()) -> None:
         if isinstance(file, str) and foreign_format(file):
             self.foreign.append(file)
             self.lost[label, split] += 1
@@ -42,6 +45,7 @@ class Listing:
         self.labels.append(label)
         self.splits.append(split)
         self.items.append(item)
+        self.group_cells.append(group_cells)
 
     def lose(self, label: str, split: str, problem: str) -> None:
         self.problems.append(problem)
@@ -50,6 +54,7 @@ class Listing:
     def drop(self, files: Collection[File]) -> None:
         kept = [file not in files for file in self.files]
         self.files = list(compress(self.files, kept))
+        self.group_cells = list(compress(self.group_cells, kept))
         for column in (self.labels, self.splits, self.items):
             column[:] = compress(column, kept)
 
@@ -64,7 +69,7 @@ class Listing:
         shown = sorted({0, len(self.files) // 2, len(self.files) - 1}) if self.files else []
         rows = [[self.items[index], self.labels[index], self.splits[index]] for index in shown]
         of_tables = {"tables": self.tables, "unused_columns": self.unused} if self.tables else {}
-        return self.choices | of_tables | {"images": images, "rows": rows}
+        return self.choices | of_tables | {"images": images, "groups": self.grouped_by, "rows": rows}
 
     def describe(self) -> str:
         reading = self.reading()
@@ -106,7 +111,8 @@ def choose(readings: list[Listing], known: Sequence[str], source: str) -> Listin
     """The only reading. A model's classes may rule out the others."""
     fits, faults = fitting(readings, known), list(dict.fromkeys(r.fault for r in readings if r.fault))
     distinct: list[Listing] = []
-    for reading in sorted(fits or [r for r in readings if not r.fault], key=lambda r: -len(set(r.splits))):
+    sound = fits or [reading for reading in readings if not reading.fault]
+    for reading in sorted(sound, key=lambda one: (-len(set(one.splits)), not one.group_columns)):
         distinct += [] if any(adds_nothing(reading, other) for other in distinct) else [reading]
     is_open = any(None in reading.choices.values() for reading in readings)  # no model's classes can tell files apart
     if len(distinct) == 1 and not is_open and (fits or not faults):

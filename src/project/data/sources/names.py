@@ -19,6 +19,9 @@ UNLABELLED = {"pred", "predict", "prediction", "predictions", "unlabelled", "unl
 FILE_HEADERS = r"(image|img|file|photo|picture)(id|name|file|filename|path|filepath)?s?|(name|path|fname)s?"
 LABEL_HEADERS = r"(label|class|category|target|breed|species|diagnosis)(s|es|name|id|idx|index)?"
 SPLIT_HEADERS = r"(data)?split|partition|is(train|training|val|valid|validation|test)"
+GROUP_WORDS = "group|patient|subject|participant|person|individual|lesion|specimen|slide|study|series|session"
+GROUP_WORDS += "|video|clip|sequence|seq|burst|scene"
+GROUP_HEADERS = rf"({GROUP_WORDS})((instance)?u?id|no|nr|num|number|name|code|key)?s?|(case|exam|object|track)id"
 MASKS = r"\w*(mask|trimap|segmentation|annotation|label)s?(file|name|filename|path)?"  # a column, or a folder
 INDEX_HEADERS = r"(unnamed|index|indexlevel|level0)\d*"
 

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ class Choice(NamedTuple):
     files: str
     splits: str
     labels: Labels
+    groups: list[str]
 
 
 class Row(NamedTuple):
@@ -34,6 +36,7 @@ class Row(NamedTuple):
     file: File | None
     label: str
     split: str  # as the table calls it
+    groups: tuple[str, ...]
 
     def says(self, problem: str) -> str:
         return f"{self.table}, line {self.line}: {problem}"
@@ -75,7 +78,11 @@ def rows_of(table: Table, first: Table, choice: Choice, found: Found) -> Iterato
         (paths[0] if paths else None for paths in found.files),
         "/".join(Path(table.name).parts[-1 - bool(table.split) :]),
     )
-    return (Row(name, *cells) for cells in zip(table.lines, found.names, files, labels, splits, strict=True))
+    by_header = {title.casefold(): column for title, column in table.columns.items()}
+    groups = [by_header.get(title.casefold(), repeat("")) for title in choice.groups]
+    group_cells = zip(*groups, strict=False) if groups else repeat(())
+    rows = zip(table.lines, found.names, files, labels, splits, group_cells, strict=False)
+    return (Row(name, *cells) for cells in rows)
 
 
 def add_rows(listing: Listing, tables: list[Table], found: list[Found], choice: Choice, spec: Spec | None) -> None:
@@ -119,7 +126,7 @@ def add_rows(listing: Listing, tables: list[Table], found: list[Found], choice: 
                 listing.lost[before.label, splits[before.split]] += 1
             elif before is row or splits[before.split] != split:
                 item = row.file if isinstance(row.file, str) else f"{prefix}/{numbers[prefix] - 1}"
-                listing.add(row.file, row.label, split, item)
+                listing.add(row.file, row.label, split, item, row.groups)
             else:
                 left_out[f"{row.table} that repeat an earlier one"] += 1
     if is_strict and disputed:

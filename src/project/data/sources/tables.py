@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ...errors import InputError, require, some
 from ...spec import Spec
-from ..options import SourceOptions
+from ..options import NO_COLUMN, SourceOptions
 from . import columns, names, rows
-from .columns import FOLDER, NO_COLUMN
+from .columns import FOLDER
 from .finder import Finder
 from .listing import Listing, require_within_limits
 from .rows import Choice, Found
@@ -26,11 +26,13 @@ def readings(
     require_within_limits(sum(len(table.lines) for table in tables))
     first = tables[0]
     files, doubt = columns.file_columns(first, options.path_column)
-    splits = columns.split_columns(first, options, [*files, *columns.asked_labels(first, options)])
-    labels = columns.label_columns(first, options, [*files, *splits])
+    groups = columns.group_columns(first, options)
+    taken = files + (groups if options.group_column is not None else [])
+    splits = columns.split_columns(first, options, [*taken, *columns.asked_labels(first, options)])
+    labels = columns.label_columns(first, options, [*taken, *splits])
     is_named = options.label_column is not None or first.called(names.LABEL_HEADERS) or first.pictures
-    if has_class_folders and (splits or first.split) and not is_named and () not in labels:
-        labels.append(())  # the table may give only their splits
+    if has_class_folders and (splits or first.split or groups) and not is_named and () not in labels:
+        labels.append(())  # the table may give only their splits or groups
     if spec:
         labels = [one for one in labels if len(one) != 1 or {*first.columns[one[0]]} <= {*spec.classes, ""}] or labels
     require(
@@ -48,7 +50,8 @@ def readings(
             yield from in_each_folder(tables, shared, options, spec)
         else:
             for label in labels:
-                yield from read_as(Choice(file, split, label), tables, found, options, spec)
+                others = [title for title in groups if title not in (file, split, *label)]
+                yield from read_as(Choice(file, split, label, others), tables, found, options, spec)
 
 
 def read_as(
@@ -64,6 +67,7 @@ def read_as(
         },
         tables=[table.name for table in tables],
         unused=[title for title in first.columns if title not in (choice.files, choice.splits, *choice.labels)],
+        group_columns=choice.groups,
     )
     try:
         rows.add_rows(listing, tables, found, choice, spec)

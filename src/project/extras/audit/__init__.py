@@ -16,6 +16,7 @@ from .. import pages
 from .examination import Examination
 
 ONLY_FOR_TRAINING = {"seed", "batch_size", "val_fraction", "shift", "min_batches", "mean", "std", "augment", "exclude"}
+ONLY_FOR_TRAINING |= {"folds", "fold"}
 FILES = ("index.html", "labels.csv", "duplicates.csv", "suspects.csv")
 MAX_SHOWN = 100  # in each list on the page
 SIGNATURE = '<meta name="generator" content="audit">'
@@ -41,7 +42,7 @@ def audit(args: list[str]) -> None:
     for note in found.notes:
         print(note)
     suspects = dict(found.suspects())
-    groups = sorted(found.groups, key=lambda group: (-len(found.problems(group)), found.items[group[0]]))
+    groups = sorted(found.copies, key=lambda group: (-len(found.problems(group)), found.items[group[0]]))
     pages.write(Path(__file__).with_name("page.html"), folder / "index.html", page(found, suspects, groups, data))
     write_tables(folder, found, suspects, groups)
     print(f"{len(found.items):,} images: {len(suspects):,} suspects in training, {len(groups):,} groups of copies.")

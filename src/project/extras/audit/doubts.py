@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import lightning as L
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,6 +14,8 @@ from tqdm import tqdm
 
 from ...data.batches import EvalBatches
 from ...data.datamodule import ImageData
+from ...data.groups import Links
+from ...data.holding_out import assign_folds
 from ...data.options import SourceOptions
 from ...data.source import Source, Split
 from ...data.splitting import split_source
@@ -26,6 +29,7 @@ from ...spec import Spec
 
 PHOTO_NET, PHOTO_SIZE = "timm/vit_small_patch14_reg4_dinov2.lvd142m", 140
 SHORT_RUN = {"epochs": 3, "steps": 250}  # per epoch. So short a run learns the classes, and not yet the mistakes.
+MEMORISED_GROUP, FOLDS = 3, 3
 RIDGE_PENALTIES = (0.01, 0.03, 0.1, 0.3, 1, 3, 10)  # for features of unit length
 
 
@@ -68,27 +72,45 @@ def pretrained_features(images: Split, spec: Spec) -> Tensor:
     return features
 
 
-def left_out_logits(features: Tensor, labels: Tensor, teacher: Tensor, classes: int) -> Tensor:
-    """Ridge regression, in which each image is scored as if it had been left out. That has a closed form.
-
-    `teacher` has, for each image, the index of the copy of it that the fit includes, or -1 if there is none.
-    """
-    fitted = teacher.unique()
-    fitted = fitted[fitted >= 0]
-    x = features - features[fitted].mean(dim=0)
-    targets = F.one_hot(labels[fitted], classes).float()
+def left_out_logits(
+    features: Tensor, labels: Tensor, is_fitted: np.ndarray, groups: np.ndarray, classes: int
+) -> Tensor:
+    """Ridge regression, in which each image is scored with its whole group left out. That has a closed form."""
+    fitted = torch.from_numpy(is_fitted)
+    x, targets = features - features[fitted].mean(dim=0), F.one_hot(labels, classes).float()
     variances, directions = torch.linalg.eigh((x[fitted].T @ x[fitted]).double())
-    x = x @ directions.float()
-    correlations, has_teacher = x[fitted].T @ targets, teacher >= 0
+    x, order = x @ directions.float(), torch.from_numpy(groups).argsort()
+    by_group = [(own, own[fitted[own]]) for own in order.split(np.unique(groups, return_counts=True)[1].tolist())]
     best: tuple[float, Tensor] = (torch.inf, targets)
     for penalty in RIDGE_PENALTIES:
-        shrinkage = 1 / (variances.float() + penalty)
-        scores = x @ (correlations * shrinkage[:, None]) + targets.mean(dim=0)
-        leverage = (x.square() @ shrinkage + 1 / len(fitted))[teacher] * has_teacher
-        residuals = F.one_hot(labels, classes) - scores[teacher]
-        scores -= residuals * (leverage / (1 - leverage))[:, None]
-        best = min(best, ((scores[fitted] - targets).square().sum().item(), scores), key=lambda pair: pair[0])
+        # The fit is a projection by z @ z.T, whose last column is the intercept, shrunk enough to stay solvable.
+        z = F.pad(x / (variances.float() + penalty).sqrt(), (0, 1), value=0.99999 * is_fitted.sum() ** -0.5)
+        scores = z @ (z[fitted].T @ targets[fitted])
+        for members, taught in by_group:
+            scores[members] -= z[members] @ influence(z[taught], targets[taught] - scores[taught])
+        best = min(best, ((scores - targets)[fitted].square().sum().item(), scores), key=lambda pair: pair[0])
     return 10 * best[1]  # into the range of logits, for the temperature
+
+
+def influence(z: Tensor, residuals: Tensor) -> Tensor:
+    """What some rows have added to the weights of a fit. The smaller of two equivalent systems is solved."""
+    if len(z) < z.shape[1]:
+        return z.T @ torch.linalg.solve(torch.eye(len(z)) - z @ z.T, residuals)
+    return torch.linalg.solve(torch.eye(z.shape[1]) - z.T @ z, z.T @ residuals)
+
+
+def short_runs(
+    source: Source, images: Split, is_training: np.ndarray, links: Links, spec: Spec, root: str
+) -> tuple[Tensor, Tensor]:
+    """(features, logits). Even a short run memorises a group of many images, so those are judged out of fold."""
+    is_in_large_group = np.bincount(links.groups)[links.groups] >= MEMORISED_GROUP
+    if is_in_large_group.mean() < 0.2 or len(np.unique(links.groups)) < FOLDS:
+        return short_run(source, images.select(is_training), images, spec, root)
+    folds, logits = assign_folds(links, FOLDS)[0], torch.empty(len(images), len(spec.classes))
+    for fold in range(1, FOLDS + 1):
+        features, own = short_run(source, images.select(is_training & (folds != fold)), images, spec, root)
+        logits[folds == fold] = own[folds == fold]
+    return features, logits
 
 
 def short_run(source: Source, train: Split, images: Split, spec: Spec, root: str) -> tuple[Tensor, Tensor]:
@@ -112,7 +134,7 @@ def short_run(source: Source, train: Split, images: Split, spec: Spec, root: str
         )
         trainer.fit(model, data)
     model.eval().to(trainer.strategy.root_device)
-    batches = EvalBatches(images, spec.eval_batch_size, spec.eval_input, model.device)
+    batches = EvalBatches.of(images, spec, model.device)
     autocast = torch.autocast(model.device.type, torch.bfloat16, enabled=bf16)
     with recording(model.find_head().layers[0]) as features, torch.inference_mode(), autocast:
         logits = torch.cat([model(batch).float().cpu() for batch, _ in batches])

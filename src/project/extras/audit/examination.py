@@ -9,8 +9,7 @@ import numpy as np
 import torch
 
 from ...data import sources
-from ...data.copies import connect, find_copies
-from ...data.exclusion import short_names
+from ...data.groups import Links, connect, find_copies, sharing
 from ...data.loading import new_spec
 from ...data.options import SourceOptions
 from ...data.source import Source, Split
@@ -19,7 +18,7 @@ from . import doubts
 
 TINY, MANY = 64, 2000  # pixels and images, from which a short run is cheaper than pretrained features
 SUSPECT_DOUBT = 0.96  # another class is 24 times as likely
-LEAST_TO_JUDGE = 6  # training images in a class; with fewer, sound ones look like another class
+LEAST_TO_JUDGE = 5  # images of a class outside a group; with fewer, sound ones look like another class
 BLANK_RANGE = 4  # grey levels
 
 
@@ -32,22 +31,20 @@ class Examination:
         splits = source.splits_for(spec, Path(options.root))
         self.notes, self.split_of = source.notes, [name for name, split in splits.items() for _ in range(len(split))]
         self.images = images = Split.joined(list(splits.values()))
-        self.items, self.labels = short_names(images, options), images.labels.tolist()
+        self.items, self.labels = options.short_names(images.items), images.labels.tolist()
         copies = find_copies([images])
-        originals = copies.of(images)
-        self.groups = groups_of(images, originals, copies.disputed)
+        self.copies = sets_of_copies(images, copies.of(images), copies.disputed)
+        links = Links(images, copies, options.find_groups and not source.keep_splits)
+        self.groups, is_training = links.groups, np.array(self.split_of) == "train"
         if spec.image_size <= TINY:
             self.method = "a short run of a small net"
             print(f"Training a small net briefly on {len(splits['train']):,} images")
-            features, logits = doubts.short_run(source, splits["train"], images, spec, options.root)
+            features, logits = doubts.short_runs(source, images, is_training, links, spec, options.root)
         else:
-            self.method = "pretrained features, with each image left out in turn"
+            self.method = "pretrained features, with each image's group left out in turn"
             print(f"Taking pretrained features of {len(images):,} images")
             features = doubts.pretrained_features(images, spec)
-            # One of each set of copies is fitted, or a wrong label could hide behind its twin.
-            in_fit = {originals[index]: index for index, split in enumerate(self.split_of) if split == "train"}
-            teacher = torch.tensor([in_fit.get(original, -1) for original in originals])
-            logits = doubts.left_out_logits(features, images.labels, teacher, len(spec.classes))
+            logits = doubts.left_out_logits(features, images.labels, is_training, self.groups, len(spec.classes))
         self.verdicts = doubts.judge(features, logits, images.labels)
         self.doubt: list[float] = self.verdicts.doubt.tolist()
         self.by_doubt: list[int] = (self.verdicts.given / self.verdicts.rival).argsort(stable=True).tolist()
@@ -91,10 +88,14 @@ class Examination:
         """The training images that are better left out, each with its reason."""
         training = [index for index in self.by_doubt if self.split_of[index] == "train"]
         sizes = Counter(self.labels[index] for index in training)
-        doubted = {i for i in training if self.doubt[i] > SUSPECT_DOUBT and sizes[self.labels[i]] >= LEAST_TO_JUDGE}
+        together = Counter((self.labels[index], self.groups[index]) for index in training)
+        judged = [
+            i for i in training if sizes[self.labels[i]] - together[self.labels[i], self.groups[i]] >= LEAST_TO_JUDGE
+        ]
+        doubted = {index for index in judged if self.doubt[index] > SUSPECT_DOUBT}
         blank, doubted = (self.exceptions(indices, sizes) for indices in (set(self.blank) & set(training), doubted))
         outvoted = set()
-        for group in self.groups:
+        for group in self.copies:
             trusted = self.labels[min(group, key=self.doubt.__getitem__)]
             outvoted |= {index for index in group if self.labels[index] != trusted}
         for index in training:
@@ -116,14 +117,12 @@ def load_source(options: SourceOptions) -> Source:
     return decoding.load(files, options, None, allow_flat=True)
 
 
-def groups_of(images: Split, originals: list[tuple[int, str]], disputed: list[tuple[str, str]]) -> list[list[int]]:
+def sets_of_copies(images: Split, originals: list[tuple[int, str]], disputed: list[tuple[str, str]]) -> list[list[int]]:
     """The indices of the images that show one picture, whatever their labels."""
-    first: dict[tuple[int, str], int] = {}
     index_of = {item: index for index, item in enumerate(images.items)}
-    pairs = [(first.setdefault(original, index), index) for index, original in enumerate(originals)]
-    pairs += [(index_of[one], index_of[other]) for one, other in disputed]
+    pairs = [*sharing(originals), *((index_of[one], index_of[other]) for one, other in disputed)]
     groups = defaultdict(list)
-    for index, leader in enumerate(connect(len(images), pairs, range(len(images)))):
+    for index, leader in enumerate(connect(len(images), pairs)):
         groups[leader].append(index)
     return [group for group in groups.values() if len(group) > 1]
 
