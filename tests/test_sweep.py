@@ -6,9 +6,20 @@ from pathlib import Path
 import pytest
 
 from project import load
+from project.data import holding_out
 from project.module import Classifier
 
-from .helpers import LOGS, REPOSITORY, SMALL, assert_same_run, checkpoint, make_easy_folder, same_weights, summary
+from .helpers import (
+    LOGS,
+    REPOSITORY,
+    SMALL,
+    assert_same_run,
+    checkpoint,
+    make_clips,
+    make_easy_folder,
+    same_weights,
+    summary,
+)
 
 pytest.importorskip("project.extras.space")
 
@@ -39,6 +50,17 @@ def test_seeds_have_no_winner_and_are_each_tested(sweep):
     assert all("test_acc" in summary(f"sweep_0/trial_{number}") for number in range(2))
     assert "winner" not in output
     assert "±" in output
+
+
+def test_later_trials_keep_the_split_of_the_first_whatever_the_rules_become(sweep, monkeypatch):
+    def new_rule(*_):
+        monkeypatch.setattr(holding_out, "hold_out", lambda links, _: (links.groups < 30, links.groups))
+
+    monkeypatch.setattr(Classifier, "on_fit_end", new_rule)
+    sweep("space: {model.lr: [0.01, 0.02]}", "--data.source", make_clips("clips"))
+    first, second = (checkpoint(f"sweep_0/trial_{number}")["seen"] for number in range(2))
+    assert all(first[key].tolist() == second[key].tolist() for key in ("training", "cleared"))
+    assert "can't be swept" in sweep("space: {data.find_groups: [true, false]}", status=2)
 
 
 def test_a_stopped_sweep_goes_on_and_repeats_no_step(sweep, monkeypatch):
