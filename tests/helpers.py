@@ -26,6 +26,7 @@ SEED = int(os.environ.get("TEST_SEED", 0))  # every test must pass with any
 SMALL = ["--model.net", "fast-small", "--data.image_size", "16", "--data.batch_size", "8", "--data.min_batches", "0"]
 SMALL += ["--trainer.accelerator", ACCELERATOR, "--trainer.precision", "32-true", "--seed_everything", str(SEED)]
 TINY = ["--model.net", "timm/test_resnet.r160_in1k", "--data.image_size", "32"]  # see the fixture `hub`
+TAGS = ["red", "green", "blue"]
 
 
 def stock(**options):
@@ -92,6 +93,23 @@ def write_table(path, header, rows, separator=","):
     lines = [*([header.split(",")] if header else []), *rows]
     Path(path).write_text("".join(separator.join(map(str, cells)) + "\n" for cells in lines), "utf-8")
     return str(path)
+
+
+def make_tagged(folder, seed=0):
+    """Noise with some of its channels raised, as rows of (name, those channels, split)."""
+    chance, tagged = np.random.default_rng([SEED, seed]), []
+    for number in range(80):
+        raised = np.array([number >> channel & 1 for channel in range(3)])
+        pixels = chance.integers(120, size=(16, 16, 3)) + 120 * raised
+        save(Image.fromarray(pixels.astype(np.uint8)), Path(folder, f"{number}.png"))
+        tags = [tag for tag, is_raised in zip(TAGS, raised, strict=True) if is_raised]
+        tagged.append((f"{number}.png", tags, "train" if number < 60 else "test"))
+    return tagged
+
+
+def write_flags(path, tagged):
+    lines = [(file, split, *(int(tag in tags) for tag in TAGS)) for file, tags, split in tagged]
+    return write_table(path, ",".join(["file", "split", *TAGS]), lines)
 
 
 def understood(source, **options):

@@ -12,20 +12,24 @@ from .helpers import REPOSITORY
 export = pytest.importorskip("project.extras.export")
 
 
+def run_the_docs_example(file):
+    blocks = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs" / "predict.md").read_text("utf-8"), re.DOTALL)
+    (example,), variables = [block for block in blocks if "onnxruntime" in block], {}
+    exec(example.replace('"photo.jpg"', repr(str(file))), variables)
+    return variables
+
+
 def assert_the_docs_example_agrees_with_predict(run, photos):
     run("export", "--ckpt_path", "best", "--output", "model.onnx")
     assert [path.name for path in Path().glob("*model.onnx*")] == ["model.onnx"]
     assert str(REPOSITORY).encode() not in Path("model.onnx").read_bytes()
-    blocks = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs" / "predict.md").read_text("utf-8"), re.DOTALL)
-    (example,) = [block for block in blocks if "onnxruntime" in block]
     predictor = load("best")
     for name, size in [("cats", (90, 60)), ("dogs", (33, 47)), ("owls", (16, 16)), ("cats", (1400, 1100))]:
         Image.open(photos / name / "0.png").resize(size).save("photo.jpg")
-        variables = {}
-        exec(example, variables)
+        variables = run_the_docs_example("photo.jpg")
         (expected,) = predictor.predict("photo.jpg", top_k=3)
         actual = dict(zip(variables["classes"], variables["probabilities"], strict=True))
-        assert max(actual, key=actual.get) == expected.label
+        assert variables["labels"] == [expected.label]
         assert actual == pytest.approx(dict(expected.top), abs=0.001)
 
 

@@ -189,7 +189,7 @@ def test_bad_groups_and_folds_are_refused(fit, options, message):
 
 def test_a_test_split_that_shares_patients_gets_a_second_figure(fit, run):
     table = patients(split=lambda number: "test" if number in (0, 3) or number > 53 else "train")
-    output = fit("--data.source", table)
+    output = fit("--data.source", table, "--data.val_fraction", 0)  # or one of those patients might be held out
     assert "2 of the 8 test images share a given group with training" in output
     second = re.search("  On the 6 images with no relative in training: accuracy.*", output)[0]
     assert second in run("test", "--ckpt_path", "best")
@@ -207,6 +207,14 @@ def test_found_relatives_in_a_test_split_get_one_too_and_intervals_count_groups(
     others = summary("version_1")["without_relatives"]["test"]
     assert 18 <= others["images"] <= 36
     assert f"no relative in training: accuracy {others['acc']:.2%}" in output
+
+
+def test_the_second_figure_is_the_same_in_fit_and_in_test(fit, run):
+    make_clips("clips/train"), make_clips("clips/test", frames=7)
+    for path in Path("clips/test").glob("*/*_[0-5].png"):
+        path.unlink()
+    second = re.search("  On the . images with no relative in training: accuracy.*", fit("--data.source", "clips"))[0]
+    assert second in run("test", "--ckpt_path", "best")
 
 
 def test_another_source_need_not_have_the_runs_group_column(fit, run):

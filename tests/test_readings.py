@@ -33,6 +33,7 @@ def refusal(source, **options):
 def hints(message):
     """The options of each reading that a message shows."""
     found = [shlex.split(line, posix=os.name != "nt") for line in re.findall(r"^  (--data\..*)", message, re.MULTILINE)]
+    found = [[json.loads(word) if word.startswith("[") else word for word in words] for words in found]
     return [{key[7:]: value for key, value in zip(words[::2], words[1::2], strict=True)} for words in found]
 
 
@@ -76,7 +77,8 @@ def test_extra_columns_in_any_order_give_the_right_rows_or_a_question(seed):
     try:
         assert understood(chance.choice([path, "set"])) == truth
     except ValueError as question:
-        assert truth in [understood(path, **options) for options in hints(str(question))]
+        readings = [ImageData(path, **options) for options in hints(str(question))]
+        assert truth in [understood(**data.hparams) for data in readings if data.spec.task == "single_label"]
 
 
 def test_row_numbers_are_not_files_even_where_the_real_names_are_missing():
@@ -169,12 +171,12 @@ def one_hot(rows):
 def test_one_hot_columns(fit, pets):
     assert understood(write_table("set/a.csv", "file,cat,dog", one_hot(pets))) == in_split(pets)
     path = write_table("set/a.csv", "file,cat,dog,age", with_columns(one_hot(pets), [3, 4, 5] * 4))
-    assert hints(refusal(path))[0] == {"label_column": '["cat", "dog"]'}
+    assert hints(refusal(path))[0] == {"label_column": ["cat", "dog"]}
     fit("--data.source", path, "--data.label_column", '["cat", "dog"]')
     assert checkpoint("version_0")["spec"]["classes"] == ("cat", "dog")
     for cells, message in [((1, 1), "2 ones"), ((0, 0), "0 ones"), ((-1, 1), "'-1' under cat")]:
         path = write_table("set/a.csv", "file,cat,dog", [*one_hot(pets[:-1]), (pets[-1][0], *cells)])
-        assert re.search(f"line 13: .*{message}", refusal(path))
+        assert re.search(f"line 13: .*{message}", refusal(path, multilabel=False))
 
 
 @pytest.mark.parametrize(

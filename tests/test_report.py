@@ -32,7 +32,8 @@ def test_the_report_has_the_runs_figures_and_stands_alone(run, trained, options,
     for name in ("loss", "accuracy", "confusion", "mistakes"):
         Image.open(trained / folder / f"{name}.png").verify()
     rows = read_csv(trained / folder / "predictions.csv")
-    assert (len(rows), list(rows[0])) == (count, ["item", "true", "label", "probability"])
+    each = [f"probability_{name}" for name in ("cats", "dogs", "owls")]
+    assert (len(rows), list(rows[0])) == (count, ["item", "true", "label", "probability", *each])
     for row, answer in zip(rows, load(trained).predict([row["item"] for row in rows]), strict=True):
         assert (row["true"], row["label"]) == (Path(row["item"]).parent.name, answer.label)
         assert float(row["probability"]) == pytest.approx(answer.probability, abs=1e-5)

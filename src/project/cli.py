@@ -4,11 +4,12 @@ import argparse
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from . import train
 from .config import plan as planning
+from .config.parser import add_threshold_option, parse_thresholds
 from .data.inputs import files_at
 from .data.sources.walk import HEAT_MAP_SUFFIX
 from .errors import PROGRAM, require
@@ -23,7 +24,7 @@ from .storage.run_folder import Run
 
 # How the files that `write` makes begin.
 OWN_OUTPUT = re.compile(
-    rb"path,label,probability,error(,label_\d+,probability_\d+)*(,unfamiliar)?\r?\n"
+    rb"path,label,probability,error(,label_\d+,probability_\d+)*(,labels)?(,unfamiliar)?\r?\n"
     rb'|\[\s*\{\s*"path": .*,\s+"label": .*,\s+"probability": [^,]*,\s+"error": '
 )
 
@@ -46,7 +47,7 @@ def score(command: str, split: str, args: list[str]) -> None:
     with process.guarded():
         plan = planning.for_scoring(command, args)
         assert plan.saved
-        print(f"Checkpoint: {plan.saved.path}")
+        print(plan.saved.describe())
         trainer = build_trainer(plan.trainer_arguments())
         print(console.results_lines(*scoring.score(plan.saved, split, plan.config.data.as_dict(), trainer)))
 
@@ -55,6 +56,7 @@ def checkpoint_parser(command: str, description: str | None) -> argparse.Argumen
     parser = argparse.ArgumentParser(f"{PROGRAM} {command}", description=description, allow_abbrev=False)
     parser.add_argument("--ckpt_path", required=True, metavar="REF", help="a checkpoint, a run folder, best or last")
     parser.add_argument("--name", help="the run that best or last refers to; by default the newest")
+    add_threshold_option(parser)
     return parser
 
 
@@ -85,8 +87,8 @@ def predict(args: list[str]) -> None:
     options = parser.parse_intermixed_args(args)
     output = options.output and options.output.expanduser()
     require(not output or output.suffix.lower() in (".csv", ".json"), "--output must end in .csv or .json.")
-    predictor = Predictor(options.ckpt_path, options.name, options.pixel_range).on_best_device(options.device)
-    print(f"Checkpoint: {predictor.saved.path}")
+    predictor = Predictor(options.ckpt_path, options.name, options.pixel_range, parse_thresholds(options.threshold))
+    print(predictor.on_best_device(options.device).saved.describe())
     if output and not options.overwrite:
         require_replaceable(output, OWN_OUTPUT, predictor.saved.path, predictor.saved.data)
     files = [file for path in options.paths for file in files_at(path)]
@@ -94,16 +96,23 @@ def predict(args: list[str]) -> None:
     failures: list[Prediction] = []
     results = collecting_failures(predictor.stream(files, options.top_k), failures)
     if output:
-        write(output, results, min(options.top_k, len(predictor.spec.classes)))
+        write(output, results, min(options.top_k, len(predictor.spec.classes)), predictor.model.task.columns)
         print(f"Wrote {output}")
     else:
         for result in results:
-            guesses = ", ".join(f"{label} {probability:.1%}" for label, probability in result.top)
-            print(f"{result.path}: {guesses or 'unreadable'}" + " (unfamiliar)" * bool(result.unfamiliar))
+            print(describe(result))
     if options.heatmaps:
         write_heatmaps(predictor, files, options.heatmaps.expanduser())
     lines = "".join(f"\n  {failure.path}: {failure.error}" for failure in failures)
     require(not failures, f"{len(failures)} of {len(files)} files could not be read:{lines}")
+
+
+def describe(result: Prediction) -> str:
+    """What was predicted, and then the other classes that --top_k asks for."""
+    others = [name for name, _ in result.top if name not in result.labels] if result.top[1:] else []
+    parts = [f"{name} {result.probabilities[name]:.1%}" for name in (*result.labels, *others)]
+    answer = ", ".join(parts if result.labels else ["unreadable" if result.error else "no tag", *parts])
+    return f"{result.path}: {answer}" + " (unfamiliar)" * bool(result.unfamiliar)
 
 
 def write_heatmaps(predictor: Predictor, files: list[Path], folder: Path) -> None:
@@ -126,12 +135,12 @@ def collecting_failures(results: Iterator[Prediction], failures: list[Prediction
         yield result
 
 
-def write(output: Path, results: Iterator[Prediction], top_k: int) -> None:
+def write(output: Path, results: Iterator[Prediction], top_k: int, task_columns: Iterable[str]) -> None:
     """Write row by row, so that memory stays flat."""
     columns = ["path", "label", "probability", "error"]
     columns += [f"{name}_{rank}" for rank in range(2, top_k + 1) for name in ("label", "probability")]
-    columns.append("unfamiliar")
-    rows = (dict.fromkeys(columns) | result.row() for result in results)
+    columns += [*task_columns, "unfamiliar"]
+    rows = ({column: row.get(column) for column in columns} for row in map(Prediction.row, results))
     if output.suffix.lower() == ".csv":
         write_csv(output, columns, rows)
         return

@@ -68,10 +68,10 @@ class Classifier(BaseClassifier):
         """`self.split` is "val" here, and "test" when test_step calls it."""
         images, targets = batch
         logits = self.evaluate(images)
-        self.eval_scores.update(logits, targets)
+        self.eval_scores.update(logits, targets, self.predicted(logits))
         self.best_temperature.update(logits, targets)
         if self.hparams.tta:
-            self.plain_scores.update(self.evaluate(images, tta=False), targets)
+            self.plain_scores.update(plain := self.evaluate(images, tta=False), targets, self.predicted(plain))
 
     def on_validation_epoch_end(self) -> None:
         self.log_scores(self.split, self.eval_scores)

@@ -2,8 +2,9 @@
 
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from os import PathLike, fspath
@@ -33,8 +34,10 @@ class Prediction:
     label: str | None = None
     probability: float | None = None
     error: str | None = None  # why the file could not be read
-    top: tuple[tuple[str, float], ...] = ()  # (label, probability), likeliest first
+    top: tuple[tuple[str, float], ...] = ()  # (label, probability): its own, and then the likeliest
     unfamiliar: bool | None = None  # whether it is unlike the training images; None if the model can't tell
+    labels: tuple[str, ...] = ()  # all that are predicted, likeliest first
+    probabilities: dict[str, float] = field(default_factory=dict, repr=False, hash=False)  # of every class
 
     def row(self) -> dict[str, object]:
         row: dict[str, object] = {
@@ -45,26 +48,34 @@ class Prediction:
         }
         for rank, (label, probability) in enumerate(self.top[1:], start=2):
             row |= {f"label_{rank}": label, f"probability_{rank}": probability}
-        return row | {"unfamiliar": self.unfamiliar}
+        return row | {"labels": None if self.error else list(self.labels), "unfamiliar": self.unfamiliar}
 
 
-def load(ref: str | PathLike[str], pixel_range: Sequence[float] | None = None) -> "Predictor":
+def load(
+    ref: str | PathLike[str], pixel_range: Sequence[float] | None = None, thresholds: Mapping[str, float] | None = None
+) -> "Predictor":
     """Open a checkpoint file, a run folder, "best" or "last", ready to `.predict(...)`.
 
     `pixel_range` is the black and white of files of more than 8 bits, for a model that was trained on none.
+    A class in `thresholds` is predicted when its probability reaches that, and never otherwise.
     """
-    return Predictor(ref, pixel_range=pixel_range)
+    return Predictor(ref, pixel_range=pixel_range, thresholds=thresholds)
 
 
 class Predictor(torch.nn.Module):
     """A checkpoint's whole path from pixels to probabilities."""
 
     def __init__(
-        self, ref: str | PathLike[str], name: str | None = None, pixel_range: Sequence[float] | None = None
+        self,
+        ref: str | PathLike[str],
+        name: str | None = None,
+        pixel_range: Sequence[float] | None = None,
+        thresholds: Mapping[str, float] | None = None,
     ) -> None:
         super().__init__()
         self.saved = checkpoint.read(find_checkpoint(fspath(ref), name))
         self.saved.take_pixel_range(pixel_range)
+        self.saved.take_thresholds(thresholds or {})
         self.spec, self.model = self.saved.spec, Classifier.load_from_checkpoint(self.saved)
         self.classes = self.spec.classes
         self.head = self.model.find_head()  # now, because it takes gradients
@@ -81,15 +92,15 @@ class Predictor(torch.nn.Module):
             )
         return self.model.probabilities(self.model.mean_logits(self.spec.normalise(image)))
 
-    def outputs(self, image: Tensor) -> tuple[Tensor, Tensor | None]:
-        """(the probabilities, the `unfamiliar` flags if the model can tell). `export` writes this."""
-        reference = self.model.familiar
-        if reference is None or not self.head.layers:
-            with _ONE_AT_A_TIME:
-                return self(image), None
-        with _ONE_AT_A_TIME, recording(self.head.layers[0]) as features:
-            probabilities = self(image)
-        return probabilities, similarity(features[0], reference["means"]) < reference["threshold"]
+    def outputs(self, image: Tensor) -> dict[str, Tensor]:
+        """`probabilities`, `unfamiliar` if the model can tell, and `predicted`. `export` writes these."""
+        reference = self.model.familiar if self.head.layers else None
+        with _ONE_AT_A_TIME, ExitStack() as stack:
+            features = stack.enter_context(recording(self.head.layers[0])) if reference else []
+            outputs = {"probabilities": self(image)}
+        if reference:
+            outputs["unfamiliar"] = similarity(features[0], reference["means"]) < reference["threshold"]
+        return outputs | {"predicted": self.model.task.predicted(outputs["probabilities"], self.model.thresholds)}
 
     def predict(self, inputs: Input | Iterable[Input], top_k: int = 1) -> list[Prediction]:
         """One Prediction for each picture: a path, a PIL image, uint8 pixels, bytes, an open file, or in a folder."""
@@ -98,20 +109,20 @@ class Predictor(torch.nn.Module):
     def stream(self, inputs: Input | Iterable[Input], top_k: int = 1) -> Iterator[Prediction]:
         require(top_k >= 1, f"--top_k must be 1 or more, not {top_k}.")
         for paths, images, pixels in self.batches(inputs):
-            probabilities, unfamiliar = self.outputs(pixels)
-            flags = [None] * len(paths) if unfamiliar is None else unfamiliar.tolist()
-            tops = self.likeliest(probabilities, top_k)
-            for path, image, top, flag in zip(paths, images, tops, flags, strict=True):
-                if image.error:
-                    yield Prediction(path, error=image.error)
-                else:
-                    yield Prediction(path, *top[0], top=top, unfamiliar=flag)
+            outputs = {name: values.cpu() for name, values in self.outputs(pixels).items()}
+            ranks = self.model.task.rank(outputs["probabilities"], outputs["predicted"])[:, :top_k].tolist()
+            flags = outputs["unfamiliar"].tolist() if "unfamiliar" in outputs else [None] * len(paths)
+            rows = zip(outputs["probabilities"].numpy(), outputs["predicted"].numpy(), ranks, flags, strict=True)
+            for path, image, row in zip(paths, images, rows, strict=True):
+                yield Prediction(path, error=image.error) if image.error else self.answer(path, *row)
 
-    def likeliest(self, probabilities: Tensor, top_k: int) -> Iterator[tuple[tuple[str, float], ...]]:
-        """For each image, its first `top_k` (label, probability)."""
-        values, indices = (part[:, :top_k].tolist() for part in self.model.task.rank(probabilities))
-        for labels, numbers in zip(indices, values, strict=True):
-            yield tuple(zip((self.classes[label] for label in labels), numbers, strict=True))
+    def answer(
+        self, path: str | None, values: np.ndarray, predicted: np.ndarray, ranks: list[int], unfamiliar: bool | None
+    ) -> Prediction:
+        probabilities = dict(zip(self.classes, values.tolist(), strict=True))
+        top = tuple((self.classes[label], float(values[label])) for label in ranks)
+        labels = tuple(self.classes[label] for label in sorted(predicted.nonzero()[0], key=lambda one: -values[one]))
+        return Prediction(path, *top[0], top=top, unfamiliar=unfamiliar, labels=labels, probabilities=probabilities)
 
     def embed(self, inputs: Input | Iterable[Input]) -> Tensor:
         """The features that the head is given for each picture, [pictures, features], on the CPU."""

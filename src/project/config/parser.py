@@ -11,6 +11,7 @@ from lightning.pytorch import Trainer
 from ..checks import ABOVE_ZERO, NOT_NEGATIVE, check_arguments
 from ..data.datamodule import ImageData
 from ..data.options import SourceOptions
+from ..data.sources.names import tidy
 from ..errors import PROGRAM, InputError, require, require_known
 from ..module import Classifier
 from ..storage.run_folder import Settings, flatten
@@ -54,10 +55,28 @@ def new_parser(command: str) -> Parser:
     if fitting:
         parser.add_argument("--weights", type=str | None, help=f"{ref}, whose weights start a new run.")
         parser.add_class_arguments(Classifier, "model", skip={"spec", "weights"}, instantiate=False)
+    else:
+        add_threshold_option(parser)
     parser.add_class_arguments(ImageData, "data", skip={"seed"}, instantiate=False)
     parser.add_lightning_class_args(Trainer, "trainer")
     parser.set_defaults({f"trainer.{name}": value for name, value in TRAINER_DEFAULTS.items()})
     return parser
+
+
+def add_threshold_option(parser: argparse.ArgumentParser) -> None:
+    meaning = "Predict this class when its probability reaches P, and never otherwise. It may be repeated."
+    parser.add_argument("--threshold", action="append", metavar="CLASS=P", help=meaning)
+
+
+def parse_thresholds(words: Sequence[str] | None) -> dict[str, float]:
+    thresholds = {}
+    for word in words or ():
+        name, _, number = word.rpartition("=")
+        try:
+            thresholds[tidy(name)] = float(number if name else "")
+        except ValueError as error:
+            raise InputError(f"--threshold takes CLASS=P, such as cat=0.3, not {word!r}.") from error
+    return thresholds
 
 
 class CommandLine:

@@ -21,7 +21,7 @@ from ..storage.checkpoint import Checkpoint
 from ..storage.run_folder import RUNS, Run, Settings, find_checkpoint, named
 from . import recipes, resuming
 from .changes import FIXED_BY_CHECKPOINT
-from .parser import CommandLine, check
+from .parser import CommandLine, check, parse_thresholds
 
 
 @dataclass
@@ -130,5 +130,6 @@ def for_scoring(command: str, args: list[str]) -> Plan:
     resuming.forget_moved_images(line, config)
     check(config)
     saved.take_pixel_range(line.given.get("data.pixel_range"))
+    saved.take_thresholds(parse_thresholds(config.threshold))
     line.print_if_asked(config)
     return Plan(line, config, root, saved=saved)

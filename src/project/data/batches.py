@@ -103,7 +103,7 @@ class TrainBatches:
             images = self.split.images.index_select(0, self.split.rows[indices])
             # Each image faces the other way in each epoch, which teaches more than a new coin toss.
             mirrored = self.starts_mirrored[indices] ^ bool(self.order.epoch % 2)
-            parts = (images, self.split.labels[indices], mirrored)
+            parts = (images, self.split.targets(indices), mirrored)
             yield self.transform(*(to_device(part, self.device) for part in parts))
 
     def state_dict(self) -> dict:
@@ -132,7 +132,7 @@ class EvalBatches:
     def __iter__(self) -> Iterator[Batch]:
         for start in range(0, len(self) * self.batch_size, self.batch_size):
             part = self.split.select(slice(start, start + self.batch_size))
-            yield self.transform(to_device(part.images.index_select(0, part.rows), self.device)), part.labels
+            yield self.transform(to_device(part.images.index_select(0, part.rows), self.device)), part.targets()
 
 
 def preload(split: Split, device: torch.device) -> Split:
@@ -140,7 +140,9 @@ def preload(split: Split, device: torch.device) -> Split:
     if device.type != "cuda" or len(split) * split.images[0].nbytes > torch.cuda.mem_get_info(device)[0] / 4:
         return split
     images = split.images.index_select(0, split.rows).to(device)  # the array may also hold other data
-    return replace(split, images=images, rows=torch.arange(len(split), device=device), labels=split.labels.to(device))
+    rows, tag_sets = torch.arange(len(split), device=device), split.tag_sets
+    tag_sets = None if tag_sets is None else tag_sets.to(device)
+    return replace(split, images=images, rows=rows, labels=split.labels.to(device), tag_sets=tag_sets)
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:

@@ -31,7 +31,8 @@ def drop_excluded(
         named, originals = len(listed), set(copies.of(listed))
         mask = torch.tensor([original in originals for original in copies.of(train)])
         notes += [f"Left out {int(mask.sum()) - named:,} of their copies too."] * (int(mask.sum()) > named)
-        lost = [spec.classes[label] for label in sorted({*train.labels.tolist()} - {*train.labels[~mask].tolist()})]
+        before, after = (split.class_counts(len(spec.classes)) > 0 for split in (train, train.select(~mask)))
+        lost = [spec.classes[label] for label in (before & ~after).nonzero()]
         require(not lost, f"{table} leaves no training image of: {some(lost, 20)}. Keep some, or remove the class.")
     splits["train"] = train.select(~mask)
     if unknown:

@@ -12,6 +12,7 @@ from .source import NO_GROUP, Split
 
 Pair = tuple[int, int]
 SMALL_GROUP, LARGE_GROUP = 10, 40  # images
+RARE_TAGS = 20  # the combinations of tags with up to this many images are searched together, as one class
 CLEAR_GAP = 1.5  # how many times further a cluster is from other pictures than its own are from each other
 
 
@@ -74,7 +75,7 @@ class Links:
     """What ties a split's images together. Given groups and copies always hold, and found links may be cut."""
 
     def __init__(self, split: Split, copies: Copies, find: bool) -> None:
-        self.images = copies.of(split)
+        self.images, self.strata = copies.of(split), split.strata()
         self.firm = [*sharing(split.groups.tolist(), NO_GROUP), *sharing(picture for _, picture in self.images)]
         self.found: list[Pair] = []  # the closest first
         self.chains = 0  # clusters that fell apart
@@ -87,12 +88,16 @@ class Links:
         index_of = {image: index for index, image in enumerate(split.contents())}
         indices = sorted({image: index_of.get(image, index) for index, image in enumerate(self.images)}.values())
         distinct, found = split.select(np.array(indices)), list[Link]()
-        class_sizes = distinct.labels.bincount()[distinct.labels].tolist()
+        labels = distinct.labels
         tied = list(sharing(connect(len(split), self.firm)[indices].tolist()))
         for describe in (relatives.layout, relatives.colours):
-            links = relatives.find_links(describe, thumbnails, distinct.rows.numpy(), distinct.labels)
+            classes, is_layout = labels, describe is relatives.layout
+            if is_layout and split.tag_sets is not None:  # a rare combination of tags may be just one scene
+                classes = (labels + 1) * (labels.bincount()[labels] > RARE_TAGS)
+            class_sizes = classes.bincount()[classes].tolist()
+            links = relatives.find_links(describe, thumbnails, distinct.rows.numpy(), labels, classes)
             # A long video is one large cluster. Many pictures with the same colours only share a background.
-            clusters = Clusters([*tied, *(link[1:] for link in found)], class_sizes, describe is relatives.layout)
+            clusters = Clusters([*tied, *(link[1:] for link in found)], class_sizes, is_layout)
             found += clusters.without_chains(links)
             self.chains += len(clusters.pending)
         self.found = [(indices[one], indices[other]) for _, one, other in sorted(found)]

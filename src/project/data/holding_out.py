@@ -10,17 +10,18 @@ import numpy as np
 from ..errors import require
 from .groups import Links
 
-Tally = dict[int, Counter[int]]  # for each group, its number of different pictures in each class
+Tally = dict[int, Counter[int]]  # for each group, its number of different pictures in each class, or with each tag
 UNGROUP = "To ignore the given groups, add --data.group_column none, and no --data.group_pattern."
 
 
 def tally(links: Links, groups: np.ndarray) -> tuple[Tally, Counter[int]]:
     """(each group's pictures, each class's). Copies count once."""
     by_group, sizes = defaultdict[int, Counter[int]](Counter), Counter[int]()
-    pictures = {(picture, label, group) for (label, picture), group in zip(links.images, groups.tolist(), strict=True)}
-    for _, label, group in sorted(pictures):
-        by_group[group][label] += 1
-        sizes[label] += 1
+    entries = zip(links.images, groups.tolist(), links.strata, strict=True)
+    pictures = {(picture, label, group): strata for (label, picture), group, strata in entries}
+    for (_, _, group), strata in sorted(pictures.items()):
+        by_group[group].update(strata)
+        sizes.update(strata)
     return by_group, sizes
 
 
@@ -35,16 +36,21 @@ def hold_out(links: Links, fraction: float) -> tuple[np.ndarray, np.ndarray]:
     def fits(counts: Counter[int]) -> bool:
         return all(held[label] + count <= most[label] for label, count in counts.items())
 
-    # Only a class that has too few groups of a usable size gets its found groups cut.
+    # Found groups are cut only in classes with too few of a usable size, and only if much would be missing.
     usable = Counter[int]()
     for counts in by_group.values():
         usable.update(counts if fits(counts) and counts.total() <= 1.5 * target else {})
-    if lacking := {label for label in sizes if usable[label] < quotas[label]}:
-        groups = links.cut([quotas[label] if label in lacking else np.inf for label, _ in links.images])
+    lacking = Counter(quotas) - usable
+    if lacking.total() > target / 5:
+        groups = links.cut([min(map(quotas.__getitem__, lacking.keys() & own), default=np.inf) for own in links.strata])
         by_group = tally(links, groups)[0]
 
     def nears_each_quota(counts: Counter[int]) -> bool:
         return all(held[label] + count / 2 < quotas[label] for label, count in counts.items())
+
+    def brings_a_rare_class(counts: Counter[int]) -> bool:
+        is_wanted = any(not held[label] and count / 2 < quotas[label] for label, count in counts.items())
+        return is_wanted and counts.total() <= max(target / 2, len(counts))
 
     def nears_the_total(counts: Counter[int]) -> bool:
         return any(held[label] < quotas[label] for label in counts) and counts.total() / 2 < missing
@@ -53,8 +59,14 @@ def hold_out(links: Links, fraction: float) -> tuple[np.ndarray, np.ndarray]:
         return len(held) < 2 and not counts.keys() <= held.keys()
 
     missing, smallest_first = target, sorted(by_group, key=lambda group: by_group[group].total())
-    rounds = [(nears_each_quota, by_group), (nears_the_total, by_group), (brings_a_second_class, smallest_first)]
-    for is_wanted, order in rounds:
+    # A rare tag comes first, or the frequent ones that it is seen with would have filled their quotas.
+    rarest_first = sorted(by_group, key=lambda group: min(sizes[label] for label in by_group[group]))
+    for is_wanted, order in [
+        (nears_each_quota, rarest_first),
+        (brings_a_rare_class, smallest_first),
+        (nears_the_total, list(by_group)),
+        (brings_a_second_class, smallest_first),
+    ]:
         for group in order:
             if is_wanted(counts := by_group[group]) and fits(counts) and group not in chosen:
                 chosen.add(group)
@@ -66,8 +78,8 @@ def hold_out(links: Links, fraction: float) -> tuple[np.ndarray, np.ndarray]:
 
 def assign_folds(links: Links, folds: int) -> tuple[np.ndarray, np.ndarray]:
     """(each image's fold from 1, the groups that it keeps whole). The folds get about equal parts of each class."""
-    sizes = Counter(label for label, _ in links.images)
-    groups = links.cut([min(sizes[label] / 2, sizes.total() / folds) for label, _ in links.images])
+    sizes = Counter(label for own in links.strata for label in own)
+    groups = links.cut([min(len(links.images) / folds, *(sizes[label] / 2 for label in own)) for own in links.strata])
     by_group, sizes = tally(links, groups)
     require(len(by_group) >= folds, f"The training images form {len(by_group)} groups: too few for {folds} folds.")
     filled, totals, fold_of = [Counter[int]() for _ in range(folds)], [0] * folds, np.zeros(len(groups), int)

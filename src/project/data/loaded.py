@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from ..errors import InputError, some
 from ..spec import Spec
+from ..tasks import TASKS
 from . import trained_images
 from .pictures.prepare import digest
 from .source import Source, Split
@@ -44,12 +44,10 @@ class LoadedData:
         raise InputError(f"The data has no {TITLES[name]} split{', and none was held out' if name == 'val' else ''}.")
 
     def class_counts(self, split: str) -> Tensor:
-        return torch.bincount(self.splits[split].labels, minlength=len(self.spec.classes))
+        return self.splits[split].class_counts(len(self.spec.classes))
 
     def class_weights(self) -> Tensor:
-        """Weights that make each class count the same, and average 1 over the training images."""
-        counts = self.class_counts("train")
-        return counts.sum() / (len(counts) * counts.clamp(min=1))
+        return TASKS[self.spec.task].class_weights(self.class_counts("train"), len(self.splits["train"]))
 
     def sample_pixels(self) -> Tensor:
         """Training images for data-dependent initialisation: about a million pixels, normalised."""
@@ -62,15 +60,17 @@ class LoadedData:
         return trained_images.extended(record, splits, self.split_of, self.spec.classes)
 
     def describe(self) -> str:
-        splits, classes = self.splits, self.spec.classes
+        splits, classes, noun = self.splits, self.spec.classes, TASKS[self.spec.task].noun
         sizes = ", ".join(f"{len(split):,} {name}" for name, split in splits.items())
-        lines = [f"{sizes or 'no images'}; {len(classes):,} classes"]
+        lines = [f"{sizes or 'no images'}; {len(classes):,} {noun}"]
         counts = {name: self.class_counts(name).tolist() for name in splits}
         if self.source.decoding and splits and len(classes) <= MAX_CLASSES_SHOWN:
             rows = [(*splits, "class"), *zip(*counts.values(), classes, strict=True)]
             lines += ["".join(f"{cell:>7}" for cell in cells) + f"  {name}" for *cells, name in rows]
-        if "val" in counts and (absent := [name for name, n in zip(classes, counts["val"], strict=True) if not n]):
-            lines.append(f"Classes with no validation image: {some(absent, 20)}")
+        for split, own in counts.items() if self.source.decoding else ():
+            if absent := [name for name, count in zip(classes, own, strict=True) if not count]:
+                effect = "" if split == "train" else f". Means over the {noun} leave them out."
+                lines.append(f"{noun.capitalize()} with no {TITLES[split]} image: {some(absent, 20)}{effect}")
         return "\n".join([*lines, *self.notes])
 
     def provenance(self) -> dict[str, object]:
@@ -82,16 +82,11 @@ class LoadedData:
         """Its part of summary.json."""
         val = self.splits.get("val")
         scored = val and (val.contents(), val_batches)
+        names, task = [name for name in ("val", "test", "train") if name in self.splits], TASKS[self.spec.task]
         return {
             "data_fingerprint": self.fingerprint,
             "validation_fingerprint": digest(ascii(scored).encode()),
-            "guessing": {name: guessing(self.splits[name]) for name in ("val", "test", "train") if name in self.splits},
+            "guessing": {name: task.guessing(self.class_counts(name), len(self.splits[name])) for name in names},
             "reading": self.source.reading,
             "skipped_files": self.source.skipped,
         }
-
-
-def guessing(split: Split) -> dict[str, float]:
-    """What always guessing the largest class would score."""
-    counts = split.labels.unique(return_counts=True)[1]
-    return {"acc": counts.max().item() / len(split), "balanced_acc": 1 / len(counts)}

@@ -24,7 +24,7 @@ def check_options(datamodule: type, options: Options) -> None:
     """Check them, and make their paths absolute so that a run still finds its data from another directory."""
     for owner in (datamodule, SourceOptions):
         check_arguments(owner, "data", options)
-    SourceOptions.among(options).check_folds()
+    SourceOptions.among(options).check_together()
     options["source"] = sources.locate(options["source"])
     options["root"] = str(Path(options["root"]).expanduser().resolve())
     for name in ("images", "exclude"):
@@ -54,6 +54,7 @@ def new_spec(source: Source, options: SourceOptions) -> Spec:
         as_given=bool(options.mean or options.std),
         resize=decoding.resize,
         pixel_range=decoding.pixel_range,
+        task=source.task,
     )
 
 

@@ -12,8 +12,8 @@ from .pictures.decoder import RESIZES
 
 THREE_NUMBERS = must_be("three numbers", lambda values: len(values) == 3)
 ALL_ABOVE_ZERO = must_be("above 0", lambda values: min(values) > 0)
-ONE_LABEL = must_be("false, for one label for each image is the limit", lambda is_multilabel: not is_multilabel)
-READING = ("class_folder", "table", "path_column", "label_column", "split_column", "images")  # these select a reading
+# These select a reading.
+READING = ("class_folder", "table", "path_column", "label_column", "label_separator", "split_column", "images")
 GROUPING = ("group_column", "group_pattern")
 FOLDER = must_be("a folder", lambda path: not Path(path).is_file())
 NO_COLUMN, ALL_FOLDS = "none", "all"
@@ -48,9 +48,10 @@ class SourceOptions:
         class_folder: Which folder names the class, where the layout doesn't settle it: top or leaf.
         table: Which of a folder's tables to read, by its path there. Those of the other splits come with it.
         path_column: A table's column of files: a header name, or a number counted from 1.
-        label_column: A table's column of labels, a list of one-hot columns, or folder for each file's folder.
+        label_column: A table's column of labels, a list of columns of 0 and 1, or folder for each file's folder.
         split_column: A table's column of splits, or none.
-        multilabel: Give false to take a cell that looks like a list of tags as one label.
+        multilabel: Whether an image may have several tags, or none. By default, what the table shows.
+        label_separator: Splits a cell into tags.
         images: The folder that a table's file names are in.
         skip_unreadable: Leave out files and rows that can't be read, instead of stopping.
         exclude: A table, such as audit's suspects.csv, whose items are left out of training.
@@ -75,7 +76,8 @@ class SourceOptions:
     path_column: int | str | None = None
     label_column: int | list[int | str] | str | None = None
     split_column: int | str | None = None
-    multilabel: Annotated[bool | None, ONE_LABEL] = None
+    multilabel: bool | None = None
+    label_separator: Annotated[str | None, must_be("one or more characters", bool)] = None
     images: str | None = None
     skip_unreadable: bool = False
     exclude: str | None = None
@@ -86,13 +88,19 @@ class SourceOptions:
         return cls(**{field.name: options[field.name] for field in fields(cls) if field.name in options})
 
     def names_a_table(self) -> bool:
-        has_table_options = self.names_group_columns() or any(getattr(self, name) is not None for name in READING)
-        return not self.class_folder and has_table_options
+        has_table_options = any(getattr(self, name) is not None for name in READING)
+        return not self.class_folder and (has_table_options or self.names_group_columns() or self.asks_for_tags())
+
+    def asks_for_tags(self) -> bool:
+        return bool(self.multilabel or self.label_separator)
 
     def names_group_columns(self) -> bool:
         return self.group_column is not None and str(self.group_column).lower() != NO_COLUMN
 
-    def check_folds(self) -> None:
+    def check_together(self) -> None:
+        require(not (self.asks_for_tags() and self.class_folder), "Tags come from a table, not --data.class_folder.")
+        is_refused = self.multilabel is False and self.label_separator
+        require(not is_refused, "--data.label_separator gives several tags, and --data.multilabel is false.")
         require((self.folds is None) == (self.fold is None), "--data.folds and --data.fold go together.")
         allowed = [None, ALL_FOLDS, *range(1, (self.folds or 0) + 1)]
         require(self.fold in allowed, f"--data.fold must be from 1 to {self.folds}, or {ALL_FOLDS}, not {self.fold}.")

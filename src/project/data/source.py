@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch import Tensor
 from ..checks import Options
 from ..errors import require, some
 from ..spec import IMAGENET_MEAN, IMAGENET_STD, Decoding, Spec
+from ..tasks import MultiLabel, SingleLabel
 from . import cache
 from .pictures.prepare import digest
 
@@ -33,11 +35,12 @@ class Split:
 
     images: Tensor  # uint8 [rows, height, width, 3]
     rows: Tensor  # this and the next four have an entry for each of the split's images
-    labels: Tensor
+    labels: Tensor  # indices of classes, or of `tag_sets` if there are any
     items: np.ndarray  # names, such as files' paths
     digests: np.ndarray  # equal for identical pictures, whatever their stored size
     groups: np.ndarray  # numbers; in a source those that are given or NO_GROUP, and in a run also those that were found
     thumbnails: np.ndarray | None = None  # for each row of `images`, what its copies and relatives are known by
+    tag_sets: Tensor | None = None  # bool [labels, tags]: each combination of tags that the source has
 
     @classmethod
     def of(cls, name: str, images: np.ndarray, labels: Sequence[int] | np.ndarray) -> "Split":
@@ -71,7 +74,30 @@ class Split:
     def select(self, which: Tensor | np.ndarray | slice) -> "Split":
         at = which.numpy() if isinstance(which, Tensor) else which
         entries = (self.rows[at], self.labels[at], self.items[at], self.digests[at], self.groups[at])
-        return Split(self.images, *entries, self.thumbnails)
+        return Split(self.images, *entries, self.thumbnails, self.tag_sets)
+
+    def pixels(self, index: int) -> np.ndarray:
+        return self.images[self.rows[index]].numpy()
+
+    def targets(self, which: Tensor | slice = slice(None)) -> Tensor:
+        """What a batch of these images has beside their pixels."""
+        return self.labels[which] if self.tag_sets is None else self.tag_sets[self.labels[which]].float()
+
+    def class_counts(self, classes: int) -> Tensor:
+        return self.labels.bincount(minlength=classes) if self.tag_sets is None else self.tag_sets[self.labels].sum(0)
+
+    def strata(self) -> list[list[int]]:
+        """For each image, its class or its tags. Having no tag counts as one more."""
+        if self.tag_sets is None:
+            return self.labels[:, None].tolist()
+        by_label = [row.nonzero()[0].tolist() or [len(row)] for row in self.tag_sets.numpy()]
+        return [by_label[label] for label in self.labels.tolist()]
+
+    def label_names(self, classes: Sequence[str]) -> Sequence[str]:
+        """A name for each value of `labels`, which means the same in any source."""
+        if self.tag_sets is None:
+            return classes
+        return ["\n".join(sorted(classes[tag] for tag in row.nonzero()[0])) for row in self.tag_sets.numpy()]
 
     def count_groups(self) -> int:
         return len(set(self.group_keys()))
@@ -90,11 +116,11 @@ class Split:
 
     def some_of_each_class(self, total: int) -> "Split":
         """About `total` of the images, with the classes in their proportions and two of each at least."""
-        quotas = (torch.bincount(self.labels) * (total / len(self))).clamp(min=2).tolist()
-        taken, mask = Counter[int](), []
-        for label in self.labels.tolist():
-            taken[label] += 1
-            mask.append(taken[label] <= quotas[label])
+        strata, taken, mask = self.strata(), Counter[int](), []
+        quotas = (torch.tensor(list(chain(*strata))).bincount() * (total / len(self))).clamp(min=2).tolist()
+        for own in strata:
+            mask.append(any(taken[stratum] + 1 <= quotas[stratum] for stratum in own))
+            taken.update(own * mask[-1])
         return self.select(torch.tensor(mask))
 
     def contents(self) -> list[tuple[int, str]]:
@@ -127,23 +153,39 @@ class Source:
     reading: Options | None = None  # how its folders or tables were understood, as summary.json says it
     choices: Options = field(default_factory=dict)  # the options that select that reading
 
+    @property
+    def tag_sets(self) -> Tensor | None:
+        return next(iter(self.splits.values())).tag_sets
+
+    @property
+    def task(self) -> str:
+        return SingleLabel.name if self.tag_sets is None else MultiLabel.name
+
     def trained_classes(self) -> tuple[str, ...]:
         require("train" in self.splits, f"There are no training images.{LAYOUT}")
+        if self.tag_sets is not None:  # training has negative examples of every tag
+            return self.classes
         classes = tuple(self.classes[label] for label in self.splits["train"].labels.unique().tolist())
         require(len(classes) > 1, f"There is only one class to train on: {classes[0]}.{LAYOUT}")
         return classes
 
     def splits_for(self, spec: Spec, root: Path) -> dict[str, Split]:
         """The splits at a spec's size, and labelled by its classes. Names decide, never positions."""
+        require(spec.task == self.task, f"The model is {spec.task}, and the data {self.task}. Tags come from a table.")
         classes = spec.classes
         label_of = {name: label for label, name in enumerate(classes)}
         unknown = [name for name in self.classes if name not in label_of]
         require(not unknown, f"Training never saw these classes: {some(unknown, 20)}. It saw: {some(classes, 20)}.")
-        labels = torch.tensor([label_of[name] for name in self.classes])
-        relabelled = {name: replace(split, labels=labels[split.labels]) for name, split in self.splits.items()}
+        labels = torch.tensor([label_of[name] for name in self.classes], dtype=torch.long)
+        if (own := self.tag_sets) is None:
+            relabelled = {name: replace(split, labels=labels[split.labels]) for name, split in self.splits.items()}
+        else:
+            tag_sets = own.new_zeros(len(own), len(classes)).index_copy_(1, labels, own)
+            relabelled = {name: replace(split, tag_sets=tag_sets) for name, split in self.splits.items()}
         return {name: split.stored_as(spec.decoding, root) for name, split in relabelled.items()}
 
     def fingerprint(self) -> str:
         """Changes when a picture, a label or a split does, and not when files are moved or renamed."""
         contents = {name: split.contents() for name, split in sorted(self.splits.items())}
-        return digest(ascii((self.classes, contents)).encode())
+        tags = b"" if self.tag_sets is None else self.tag_sets.numpy().tobytes()
+        return digest(ascii((self.classes, contents)).encode() + tags)

@@ -39,8 +39,7 @@ def split_source(
         splitter.notes.append("The folds include the source's validation split.")
     if "train" in splits and not splitter.keeps_splits:
         splitter.drop_scored_from_training()
-    is_its_record = split_like is not None and split_like is trained
-    splitter.group_scored(trains=not is_its_record)
+    is_its_record, own_scored = split_like is not None and split_like is trained, [n for n in SCORED if n in splits]
     wants_validation = options.fold != ALL_FOLDS if options.folds else options.val_fraction > 0
     if splits.get("train") and "val" not in splits and wants_validation:
         splitter.hold_out()
@@ -51,6 +50,7 @@ def split_source(
         splitter.notes += notes
     if recorded and is_its_record and "train" in splits:
         splits["train"] = splits["train"].select(was_training(recorded, splits["train"], spec.classes))
+    splitter.group_scored(own_scored, trains=not is_its_record)
     kept = {name: splits[name] for name in TITLES if splits.get(name)}
     return LoadedData(
         spec=spec,
@@ -99,11 +99,9 @@ class Splitter:
         if repeats.any():
             self.splits["train"], items = train.select(~repeats), sorted(train.select(repeats).items)
             self.notes.append(f"Left out of training {len(items):,} image(s) that val or test has too: {some(items)}")
-            self.note_lost_classes(train)
 
-    def group_scored(self, trains: bool) -> None:
+    def group_scored(self, names: list[str], trains: bool) -> None:
         """Group the source's own val and test, with the training images if the model `trains` on them or did."""
-        names = [name for name in SCORED if name in self.splits]
         parts = [self.splits[name] for name in names]
         if not parts:
             return
@@ -148,7 +146,6 @@ class Splitter:
         held = np.array([image in scored for image in pool.contents()])
         self.splits |= {"train": self.divided.select(~held), "val": self.divided.select(held)}
         self.find_unrelated("val", links.groups[~held], always=False)
-        self.note_lost_classes(pool)
 
     def drop_trained(self, name: str) -> None:
         split, classes = self.splits[name], self.spec.classes
@@ -170,10 +167,6 @@ class Splitter:
         if (count := int(is_related.sum())) >= (1 if always else max(MANY * len(split), 3)):
             self.unrelated[name] = split.select(~is_related)
             self.notes.append(f"{count:,} of the {len(split):,} {TITLES[name]} images have relatives in training.")
-
-    def note_lost_classes(self, before: Split) -> None:
-        if lost := sorted(set(before.labels.tolist()) - set(self.splits["train"].labels.tolist())):
-            self.notes.append(f"That leaves no training image of: {some([self.spec.classes[i] for i in lost], 20)}")
 
 
 def describe_overlaps(splits: dict[str, Split], copies: Copies) -> list[str]:

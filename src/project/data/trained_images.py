@@ -80,7 +80,7 @@ def _sketches(split: Split) -> Sketches:
 
 
 def _class_numbers(split: Split, classes: Sequence[str]) -> Tensor:
-    return _numbers(digest(ascii(name).encode()) for name in classes)[split.labels]
+    return _numbers(digest(ascii(name).encode()) for name in split.label_names(classes))[split.labels]
 
 
 def _with_labels(split: Split, classes: Sequence[str]) -> Tensor:

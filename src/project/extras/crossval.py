@@ -108,6 +108,7 @@ def write_report(whole: CrossValidation, pooled: OutOfFold, summary: Results, no
     page = report.examine(pooled.findings, pooled.predictors(), folder, whole.settings()["data.source"])
     page |= {"split": "validation", "folds": summary["folds"], "notes": report.worth_showing(notes)}
     page |= {"other_metrics": report.other_metrics(summary, "val", pooled.findings.scores)}
+    page |= report.about_thresholds(pooled.findings, None)
     report.write_page(page | report.about(whole, summary, command), mean_history, None, folder)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from ..cli import checkpoint_parser
+from ..config.parser import parse_thresholds
 from ..data.pictures.decoder import LEAST_SIDE
 from ..errors import InputError, import_extra, require
 from ..predict import Predictor
@@ -42,8 +43,8 @@ def export(args: list[str]) -> None:
     require(output.suffix.lower() in (".onnx", ".ckpt"), "--output must end in .onnx or .ckpt.")
     for name in ("onnx", "onnxscript", "onnxruntime") if output.suffix.lower() == ".onnx" else ():
         import_extra(name, "onnx")
-    predictor = Predictor(options.ckpt_path, options.name)
-    print(f"Checkpoint: {predictor.saved.path}")
+    predictor = Predictor(options.ckpt_path, options.name, thresholds=parse_thresholds(options.threshold))
+    print(predictor.saved.describe())
     would_lose = output.exists() and (Run.holding(output) or output.samefile(predictor.saved.path))
     require(not would_lose, f"{output} holds a run's training state, which would be lost. Choose another --output.")
     is_free = options.overwrite or not output.exists() or not output.stat().st_size or is_an_export(output)
@@ -84,7 +85,7 @@ class Exported(torch.nn.Module):
         self.predictor = predictor
 
     def forward(self, image: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return tuple(output for output in self.predictor.outputs(image) if output is not None)
+        return tuple(self.predictor.outputs(image).values())
 
 
 def convert(predictor: Predictor) -> bytes:
@@ -96,7 +97,7 @@ def convert(predictor: Predictor) -> bytes:
             Exported(predictor).eval(),
             (trial_images(2, spec.image_size),),
             input_names=["image"],
-            output_names=["probabilities", "unfamiliar"][: 2 if predictor.model.familiar else 1],
+            output_names=list(predictor.outputs(trial_images(2, spec.image_size))),
             dynamic_shapes=({0: "batch"},),
             dynamo=True,
             verbose=False,
@@ -106,6 +107,8 @@ def convert(predictor: Predictor) -> bytes:
         node.metadata_props.clear()  # stack traces, with the paths of this computer
     program.model.metadata_props.update(
         classes=json.dumps(spec.classes),
+        task=spec.task,
+        thresholds=json.dumps(predictor.saved.thresholds),
         image_size=str(spec.image_size),
         stored_size=str(spec.stored_size),
         resize=f"{RULES[spec.resize]} (bicubic), then crop the central image_size.",

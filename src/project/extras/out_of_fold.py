@@ -14,7 +14,7 @@ from ..model.calibration import Temperature
 from ..predict import Predictor
 from ..storage import checkpoint
 from ..storage.run_folder import Run
-from .findings import Findings, logits_of
+from .findings import FINDINGS, logits_of
 
 
 class OutOfFold:
@@ -42,11 +42,11 @@ class OutOfFold:
         )
 
         pooled, batches = images.select(scored), torch.cat(logits)
-        self.temperature = round(float(Temperature()(batches, pooled.labels)), 4)
+        self.temperature = round(float(Temperature(model.task)(batches, pooled.targets())), 4)
         model.temperature.fill_(self.temperature)
         order = torch.from_numpy(pooled.order_of_items())
         plain = torch.cat(plain_logits)[order].split(1024) if plain_logits else None
-        self.findings = Findings(model, pooled.select(order), batches[order].split(1024), plain)
+        self.findings = FINDINGS[model.spec.task](model, pooled.select(order), batches[order].split(1024), plain)
         self.fold_of = np.repeat(range(len(folds)), self.sizes)[order]
 
     def predictors(self) -> Iterator[tuple[Predictor, set[int]]]:

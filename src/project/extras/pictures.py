@@ -8,7 +8,7 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from .findings import Findings
+from .findings import ClassFindings, Findings, Mistake
 
 LONGEST_NAME = 22
 
@@ -36,7 +36,7 @@ class Names:
         return name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 5]}… ({number})"
 
 
-def confusion(findings: Findings, names: Names) -> Figure:
+def confusion(findings: ClassFindings, names: Names) -> Figure:
     classes, counts, images = findings.confusion()
     labels, part = [names[name] for name in classes], "" if len(classes) == len(findings.classes) else ", worst classes"
     side = min(4.5 + 0.16 * len(labels), 24)
@@ -71,14 +71,15 @@ def confusion(findings: Findings, names: Names) -> Figure:
     return figure
 
 
-def mistakes(worst: list[dict[str, Any]], names: Names) -> Figure:
+def mistakes(worst: list[Mistake], findings: Findings, names: Names) -> Figure:
     rows = max(math.ceil(len(worst) / 6), 1)
     figure = Figure(figsize=(12, 0.4 + 2.1 * rows), dpi=90, layout="constrained")
     figure.suptitle("Most confident mistakes" if worst else "No mistakes")
     for position, mistake in enumerate(worst, start=1):
         axes = figure.add_subplot(rows, 6, position)
-        axes.imshow(mistake["image"])
-        caption = f"is: {names[mistake['true']]}\n{mistake['probability']:.0%}: {names[mistake['label']]}"
+        axes.imshow(findings.split.pixels(mistake.index))
+        what = f"is: {names[mistake.true]}" if mistake.true else mistake.kind
+        caption = f"{what}\n{mistake.probability:.0%}: {names[findings.classes[mistake.label]]}"
         axes.set_title(caption, fontsize=9, **names.style)
         axes.set_axis_off()
     return figure
@@ -89,9 +90,9 @@ def reliability(findings: Findings) -> Figure:
     figure = Figure(figsize=(5.2, 3.6), dpi=130, layout="constrained")
     axes = figure.subplots()
     axes.plot([0, 1], [0, 1], ":", color="grey", label="Perfect calibration")
-    axes.plot(confidence, accuracy, linewidth=1, label="This model (area: images)")
+    axes.plot(confidence, accuracy, linewidth=1, label="This model (area: answers)")
     axes.scatter(confidence, accuracy, [6 + 200 * count / max(counts) for count in counts])
-    axes.set(title="Reliability", xlabel="Stated probability", ylabel="Accuracy")
+    axes.set(title="Reliability", xlabel="Stated probability", ylabel="How often it was right")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.3)

@@ -5,14 +5,15 @@ import base64
 import re
 from collections.abc import Collection, Container, Iterable
 from pathlib import Path
-from typing import Any
 
 import torch
 from matplotlib.figure import Figure
 
 from ..cli import add_device_option
+from ..config.parser import add_threshold_option, parse_thresholds
 from ..data.datamodule import ImageData
 from ..data.loaded import TITLES
+from ..data.source import Split
 from ..data.sources import cifar10
 from ..errors import PROGRAM, InputError, require, shell_line
 from ..logs import metrics, plots
@@ -24,9 +25,10 @@ from ..storage.files import write_csv
 from ..storage.outputs import add_overwrite_option, require_replaceable
 from ..storage.run_folder import CrossValidation, Results, Run, find_checkpoint, find_run
 from . import pages, pictures
-from .findings import Findings, logits_of
+from .findings import FINDINGS, MANY_CLASSES, ClassFindings, Findings, Mistake, logits_of
+from .thresholds import trade_offs
 
-OWN_OUTPUT = re.compile(rb"item,true,label,probability\r?\n")
+OWN_OUTPUT = re.compile(rb"item,true,label,probability(\r?\n|,labels\r?\n|(,labels)?,\"?probability_)")
 Predictors = Iterable[tuple[Predictor, Container[int]]]  # each with the indices of the images that it scored
 ONLY_CURVES = b"reliability diagram are missing"  # what report.html says without the data
 
@@ -41,6 +43,7 @@ def report(args: list[str]) -> None:
     parser.add_argument("--data.source", metavar="PATH", help="where the image folder is, if it has moved")
     parser.add_argument("--data.root", metavar="PATH", help="where the downloads are, if they have moved")
     add_device_option(parser)
+    add_threshold_option(parser)
     add_overwrite_option(parser)
     options = parser.parse_args(args)
     device = str(accelerators.best_device(options.device))
@@ -49,10 +52,13 @@ def report(args: list[str]) -> None:
     usual = "test" if metrics.of_split("test", summary) else "val"
     moved = {key.removeprefix("data."): value for key, value in vars(options).items() if "." in key and value}
     page = about(run, summary, shell_line("fit", "--config", run.config))
+    thresholds = parse_thresholds(options.threshold)
     try:
-        predictor = Predictor(find_checkpoint(str(run.path))).on_best_device(device)
+        predictor = Predictor(find_checkpoint(str(run.path)), thresholds=thresholds).on_best_device(device)
         data, split = load_data(predictor, options.split or usual, moved)
     except InputError as error:
+        if thresholds:  # they would have nothing to apply to
+            raise
         earlier = folder / "index.html"
         if earlier.exists() and ONLY_CURVES not in earlier.read_bytes():
             print(f"Kept the earlier page as {earlier.replace(folder / 'index-earlier.html')}")
@@ -112,18 +118,39 @@ def load_data(predictor: Predictor, split: str, moved: dict[str, str]) -> tuple[
 def examine_checkpoint(
     predictor: Predictor, data: ImageData, split: str, summary: Results, folder: Path
 ) -> dict[str, object]:
-    model, images = predictor.model, data.splits[split].select(data.splits[split].order_of_items())
-    plain = logits_of(model, images, tta=False) if model.hparams.tta else None
-    findings = Findings(model, images, logits_of(model, images, model.hparams.tta), plain)
-    flatters = ["The model has trained on these images, so the figures flatter it."] * (split == "train")
-    return examine(findings, [(predictor, range(len(images)))], folder, data.hparams.source) | {
+    findings, val = findings_on(predictor, data.splits[split]), data.splits.get("val")
+    validation = findings if split == "val" else findings_on(predictor, val) if val else None
+    notes = worth_showing(data.loaded.notes) + [predictor.saved.describe_thresholds()] * bool(
+        predictor.saved.thresholds
+    )
+    notes += ["The model has trained on these images, so the figures flatter it."] * (split == "train")
+    page = examine(findings, [(predictor, range(len(findings.split)))], folder, data.hparams.source)
+    page |= about_thresholds(validation, findings if split == "test" else None)
+    if CrossValidation.is_at(whole := folder.parents[1]) and not val:
+        page["no_trade_offs"] = f"The folds' report has them, from out-of-fold predictions: {whole / 'report'}"
+    return page | {
         "split": TITLES[split],
         "checkpoint": predictor.saved.path.name,
         "epoch": predictor.saved.contents["epoch"] + 1,
-        "notes": worth_showing(data.loaded.notes) + flatters,
+        "notes": notes,
         "unrelated": data.loaded.unrelated.get(split),
         "other_metrics": other_metrics(summary, split, findings.scores),
     }
+
+
+def findings_on(predictor: Predictor, split: Split) -> Findings:
+    model, images = predictor.model, split.select(split.order_of_items())
+    plain = logits_of(model, images, tta=False) if model.hparams.tta else None
+    return FINDINGS[model.spec.task](model, images, logits_of(model, images, model.hparams.tta), plain)
+
+
+def about_thresholds(validation: Findings | None, test: Findings | None) -> dict[str, object]:
+    found = list(trade_offs(validation, test)) if validation else []
+    if len(found) > MANY_CLASSES:
+        found.sort(key=lambda one: -one.positives)
+    reason = "there are too many images and classes" if validation else "this run has none"
+    missing = f"Thresholds are chosen on validation images, and {reason}."
+    return {"trade_offs": found, "most_curves": MANY_CLASSES, "no_trade_offs": missing}
 
 
 def worth_showing(notes: list[str]) -> list[str]:
@@ -133,17 +160,17 @@ def worth_showing(notes: list[str]) -> list[str]:
 def examine(findings: Findings, predictors: Predictors, folder: Path, source: str) -> dict[str, object]:
     """Write the files that need the data, and return their part of the page."""
     names, mistakes = pictures.Names(findings.classes), findings.mistakes()
-    rows = map(findings.row, range(len(findings.split)))
-    write_csv(folder / "predictions.csv", ["item", "true", "label", "probability"], rows)
-    plots.save(pictures.mistakes(mistakes, names), folder / "mistakes.png")
-    for mistake in mistakes:
-        mistake["uri"] = pages.thumbnail(mistake["image"])
-        mistake["item"] = mistake["item"].removeprefix(source).lstrip("/\\")
+    write_csv(folder / "predictions.csv", findings.columns(), findings.rows())
+    plots.save(pictures.mistakes(mistakes, findings, names), folder / "mistakes.png")
+    confusion = pictures.confusion(findings, names) if isinstance(findings, ClassFindings) else None
     return {
-        "heat_note": add_heat_maps(predictors, mistakes),
+        "heat_problem": add_heat_maps(predictors, mistakes, findings.split),
         "findings": findings,
+        "titles": {name: metrics.heading(name) for name in findings.scores},
         "mistakes": mistakes,
-        "confusion": embed(pictures.confusion(findings, names), folder / "confusion.png"),
+        "source": source,
+        "picture": lambda index: pages.thumbnail(findings.split.pixels(index)),
+        "confusion": confusion and embed(confusion, folder / "confusion.png"),
         "reliability": embed(pictures.reliability(findings), None),
     }
 
@@ -153,14 +180,15 @@ def embed(figure: Figure, path: Path | None) -> str:
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
-def add_heat_maps(predictors: Predictors, mistakes: list[dict[str, Any]]) -> str:
-    """Add one to each mistake, and return what the page says about them."""
+def add_heat_maps(predictors: Predictors, mistakes: list[Mistake], split: Split) -> str | None:
+    """Add one to each mistake, or return why there are none."""
     for predictor, indices in predictors:
-        for mistake in (mistake for mistake in mistakes if mistake["index"] in indices):
-            pixels = predictor.spec.crop(torch.tensor(mistake["image"])[None]).to(predictor.model.temperature.device)
+        for mistake in (mistake for mistake in mistakes if mistake.index in indices):
+            pixels = predictor.spec.crop(torch.tensor(split.pixels(mistake.index))[None])
+            images = predictor.spec.normalise(pixels.to(predictor.model.temperature.device))
             try:
-                heat_map = heatmaps.heat(predictor.model, predictor.spec.normalise(pixels))[0]
+                heat_map = heatmaps.heat(predictor.model, images, mistake.label)[0]
             except InputError as error:
                 return str(error)
-            mistake["heat"] = pages.thumbnail(heatmaps.overlay(pixels[0], heat_map))
-    return "The bright parts spoke for the wrong class."
+            mistake.heat = pages.thumbnail(heatmaps.overlay(pixels[0], heat_map))
+    return None

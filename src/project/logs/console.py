@@ -10,8 +10,8 @@ import torch
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
+from ..scores import Scores
 from ..storage.run_folder import Results
-from ..tasks import Scores
 from .metrics import Metrics, formatted, in_order, interval_of, is_detail, of_split, title
 
 CHATTY_LOGGERS = [  # adverts, and news that we give in our own words
@@ -52,7 +52,7 @@ def results_lines(results: Results, split: str, remark: str = "") -> str:
         parts.append(f"{title(name)} {formatted(name, values[name])}")
         if len(parts) == 1 and f"plain_{name}" in values:
             parts[0] += f" with test-time augmentation, {formatted(name, values[f'plain_{name}'])} without"
-        if name == "acc" and (interval := interval_of(results, split)):
+        if len(parts) == 1 and (interval := interval_of(results, split)):
             groups = results["groups"][split]
             basis = f", from {groups:,} group(s)" * (groups < results["images"][split])
             parts[-1] += f" (95% interval {interval[0]:.1%} to {interval[1]:.1%}{basis})"

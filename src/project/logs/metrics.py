@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..storage.run_folder import Results, Run
 
 Metrics = Mapping[str, float]
-PERCENTAGES = {"acc": "accuracy", "balanced_acc": "balanced accuracy"}  # name: title
+PERCENTAGES = {"acc": "accuracy", "balanced_acc": "balanced accuracy", "map": "mAP", "f1": "F1"}  # name: title
 
 
 class Monitor(NamedTuple):
@@ -78,6 +78,10 @@ def title(name: str) -> str:
     return PERCENTAGES.get(name, name)
 
 
+def heading(name: str) -> str:
+    return title(name).capitalize() if title(name).islower() else title(name)
+
+
 def formatted(name: str, value: float) -> str:
     return f"{value:.2%}" if name in PERCENTAGES else f"{value:.4f}"
 
@@ -90,21 +94,24 @@ def wilson_interval(accuracy: float, groups: int) -> tuple[float, float]:
 
 
 def interval_of(results: Results, split: str) -> tuple[float, float] | None:
-    """That of the accuracy, if the results say how many groups the split has."""
+    """A cross-validation's own, or that of the accuracy if the results say how many groups the split has."""
+    if split == "val" and "interval" in results:
+        return results["interval"]
     accuracy, groups = results.get(f"{split}_acc"), results.get("groups", {}).get(split)
     return wilson_interval(accuracy, groups) if groups and accuracy is not None else None
 
 
 def no_better_than_guessing(summary: Results, monitor: Monitor) -> str | None:
-    """A warning, if always guessing the largest class would have done as well on the first split that was scored."""
+    """A warning, if one answer for every image would have done as well on the first split that was scored."""
     for split, guessing in summary.get("guessing", {}).items():
         monitored = monitor.name.removeprefix("val_")
         name = monitored if monitored in guessing else next(iter(guessing))
         if f"{split}_{name}" in summary:
             if summary[f"{split}_{name}"] > guessing[name] + 1e-6:
                 return None
+            answer = "the largest class" if "acc" in guessing else "the same tags"
             return (
-                f"This is no better than always guessing the largest class, which scores {guessing[name]:.2%}. "
+                f"This is no better than always guessing {answer}, which scores {guessing[name]:.2%}. "
                 "Check the labels, or try another --model.lr or more epochs."
             )
     return None

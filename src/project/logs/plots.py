@@ -21,13 +21,13 @@ def metric_names(history: list[dict[str, float]]) -> list[str]:
 
 def file_name(name: str) -> str | None:
     """Only the loss and the task's own metrics get a file, because a user's name may not suit one."""
-    return f"{metrics.title(name).replace(' ', '_')}.png" if name in ("loss", *metrics.PERCENTAGES) else None
+    return f"{metrics.title(name).replace(' ', '_').lower()}.png" if name in ("loss", *metrics.PERCENTAGES) else None
 
 
 def metric_curves(name: str, history: list[dict[str, float]], best_epoch: int | None) -> Figure:
     columns = {f"{split}_{name}": legend for split, legend in LEGENDS.items()}
     columns = {column: legend for column, legend in columns.items() if any(column in row for row in history)}
-    label = metrics.title(name).capitalize() if file_name(name) else name
+    label = metrics.heading(name) if file_name(name) else name
     title = f"{' vs '.join(columns.values())} {'Losses' if name == 'loss' else label}"
     figure = curves(title, label, columns, history, best_epoch)
     if name in metrics.PERCENTAGES:

@@ -12,13 +12,14 @@ from torch import Tensor, nn
 from .. import nets
 from ..checks import ABOVE_ZERO, BELOW_ONE, FRACTION, FRACTIONS, NOT_NEGATIVE, check_arguments, must_be, one_of
 from ..data.trained_images import TrainedImages, same
-from ..errors import require
+from ..errors import require, require_known
 from ..nets import kernels, transfer
 from ..nets.head import Head
+from ..scores import Scores
 from ..spec import Spec
 from ..storage import checkpoint
 from ..storage.checkpoint import Contents
-from ..tasks import TASKS, Scores
+from ..tasks import NO_THRESHOLD, TASKS
 from . import callbacks, optim, starting
 from .calibration import Temperature
 from .familiarity import Reference
@@ -35,7 +36,7 @@ class BaseClassifier(L.LightningModule):
 
     Args:
         spec: The classes, and the size and normalisation of the batches.
-        monitor: The logged validation metric that chooses the best epoch. By default accuracy.
+        monitor: The logged validation metric that chooses the best epoch. By default accuracy, or mAP.
         monitor_mode: min or max. By default min for a name with "loss" in it.
         momentum: By default 0.6 for muon and muon-sgd, and 0.9 for the others.
         weight_decay: Spares the backbone's biases and normalisation layers, but not the head's bias.
@@ -62,6 +63,7 @@ class BaseClassifier(L.LightningModule):
     net: nn.Module
     temperature: Tensor
     class_weights: Tensor
+    thresholds: Tensor
 
     def __init__(
         self,
@@ -92,6 +94,7 @@ class BaseClassifier(L.LightningModule):
         super().save_hyperparameters(ignore=["spec", "weights"])  # with the arguments of every subclass
         check_arguments(type(self), "model", self.hparams)
         require(isinstance(spec, Spec), f"Classifier's first argument is a Spec, such as data.spec, not {spec!r}.")
+        require_known("task", spec.task, TASKS)
         self.spec, self.task, self.architecture = spec, TASKS[spec.task], nets.find(self.hparams.net)
         self.adapter = Adapter(spec, self.architecture.input_spec(spec))
         self.starts_from = starting.read(weights) if weights else None
@@ -102,7 +105,8 @@ class BaseClassifier(L.LightningModule):
         self.familiar: Reference | None = None
         self.register_buffer("temperature", torch.tensor(float(self.hparams.temperature)))
         self.register_buffer("class_weights", torch.ones(len(spec.classes)), persistent=False)
-        self.best_temperature = Temperature()
+        self.register_buffer("thresholds", torch.full([len(spec.classes)], NO_THRESHOLD), persistent=False)
+        self.best_temperature = Temperature(self.task)
         self.returned_loss = callbacks.ReturnedLoss()  # here, because resume restores the metrics of a module
 
     def __init_subclass__(cls) -> None:
@@ -147,6 +151,10 @@ class BaseClassifier(L.LightningModule):
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return self.task.probabilities(logits / self.temperature)
+
+    def predicted(self, logits: Tensor) -> Tensor:
+        """True or false for each image and class, after any thresholds."""
+        return self.task.predicted(self.probabilities(logits), self.thresholds)
 
     @property
     def split(self) -> str:

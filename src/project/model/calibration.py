@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
+from ..tasks import Task
+
 
 class Temperature(Metric):
     """The divisor of the logits that calibrates their probabilities best (Guo et al., 2017).
@@ -17,14 +19,16 @@ class Temperature(Metric):
     label_loss: Tensor
     uniform_loss: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, task: Task) -> None:
         super().__init__()
+        self.task = task
         self.register_buffer("candidates", torch.logspace(-1, 1, 161), persistent=False)  # 3% apart
         self.add_state("count", torch.tensor(0), dist_reduce_fx="sum")
         self.add_state("label_loss", torch.zeros_like(self.candidates), dist_reduce_fx="sum")
         self.add_state("uniform_loss", torch.zeros_like(self.candidates), dist_reduce_fx="sum")
 
-    def update(self, logits: Tensor, labels: Tensor) -> None:
+    def update(self, logits: Tensor, targets: Tensor) -> None:
+        logits, labels = self.task.as_softmax(logits, targets)
         self.count += len(labels)
         at_once = max(2**22 // max(logits.numel(), 1), 1)  # all the candidates, unless there are very many classes
         normalisers = [(logits / part.view(-1, 1, 1)).logsumexp(dim=2) for part in self.candidates.split(at_once)]

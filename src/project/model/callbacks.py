@@ -15,7 +15,7 @@ from ..errors import require
 from ..nets import transfer
 from . import familiarity
 from .inputs import train_size
-from .trainer_checks import image_data
+from .trainer_checks import image_data, require_task
 
 if TYPE_CHECKING:
     from .base import BaseClassifier
@@ -47,6 +47,7 @@ class PrepareStep(L.Callback):
     def on_train_batch_start(self, trainer: L.Trainer, model: "BaseClassifier", batch: object, batch_idx: int) -> None:
         is_first = trainer.global_step == batch_idx == 0
         if is_first and not image_data(trainer) and (images := images_in(batch)) is not None:
+            require_task(model, batch)
             transfer.initialise(model.net, lambda: model.adapter(images))  # other loaders show their images only now
         model.adapter.train_size = train_size(model, trainer.global_step, trainer.current_epoch)
 

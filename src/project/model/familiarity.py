@@ -79,8 +79,10 @@ def class_means(model: "BaseClassifier", train: Iterable[Batch]) -> Tensor | Non
     if not (batches := list(features_of(model, train))):
         return None
     features, targets = map(torch.cat, zip(*batches, strict=True))
-    sums = torch.zeros(len(model.spec.classes), features.shape[1])
-    sums.index_add_(0, targets if targets.ndim == 1 else targets.argmax(dim=1), F.normalize(features))
+    if targets.ndim == 1:
+        sums = torch.zeros(len(model.spec.classes), features.shape[1]).index_add_(0, targets, F.normalize(features))
+    else:  # images with no tag get a mean of their own
+        sums = torch.cat([targets, ~targets.any(dim=1, keepdim=True)], dim=1).T.float() @ F.normalize(features)
     return F.normalize(sums).half()
 
 

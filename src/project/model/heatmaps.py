@@ -13,8 +13,8 @@ from ..errors import require
 from .base import BaseClassifier
 
 
-def heat(model: BaseClassifier, images: Tensor) -> Tensor:
-    """For each normalised image, how much each pixel speaks for the likeliest class: [batch, size, size], 0 to 1."""
+def heat(model: BaseClassifier, images: Tensor, label: int | None = None) -> Tensor:
+    """How much each pixel of normalised images speaks for a class, or their own label: [batch, size, size], 0 to 1."""
     net, outputs = model.net, list[Tensor]()
     blocks, prefix = getattr(net, "blocks", None), getattr(net, "num_prefix_tokens", None)
     is_transformer = blocks is not None and prefix is not None
@@ -23,7 +23,8 @@ def heat(model: BaseClassifier, images: Tensor) -> Tensor:
         for layer in layers:
             hooks.enter_context(layer.register_forward_hook(lambda layer, inputs, output: outputs.append(output)))
         logits = model(images.clone().requires_grad_())
-        evidence = (logits.amax(dim=1) - logits.mean(dim=1)).sum()
+        labels = model.task.rank(model.probabilities(logits), model.predicted(logits))[:, :1]
+        evidence = model.task.evidence(logits).gather(1, labels if label is None else labels.fill_(label)).sum()
     if is_transformer:
         maps = [output for output in outputs if _is_square(output[:, prefix:].shape[1])]
     else:

@@ -15,6 +15,7 @@ from ..errors import InputError, require, some
 from ..nets import head, transfer
 from ..storage import checkpoint
 from ..storage.checkpoint import Checkpoint
+from ..tasks import NO_THRESHOLD
 from .inputs import train_size
 
 if TYPE_CHECKING:
@@ -40,7 +41,8 @@ def load_pretrained(model: "BaseClassifier") -> None:
     """Load the net from --weights, or else from its published weights."""
     classes, architecture, saved = model.spec.classes, model.architecture, model.starts_from
     if saved:
-        net, old_classes, model.trained_images = saved.model["net"], saved.spec.classes, saved.trained_images
+        net, model.trained_images = saved.model["net"], saved.trained_images
+        old_classes = saved.spec.classes if saved.spec.task == model.spec.task else ()  # logits mean another thing
         require(net == model.hparams.net, f"--weights holds the net {net}, not {model.hparams.net}.")
         print(f"Starting from the weights of {saved.path}" + ", with a new head" * (old_classes != classes))
         state = architecture.resize_weights(saved.net_weights(), model.net)
@@ -115,7 +117,11 @@ def fit_head(model: "BaseClassifier", batches: EvalBatches) -> None:
         with torch.autocast(model.device.type, torch.bfloat16, enabled=bf16):
             return model(images)
 
-    head.fit_new_rows(model.find_head(), model.new_classes, forward, batches, model.class_weights)
+    def loss(logits: Tensor, targets: Tensor) -> Tensor:
+        weights = model.task.image_weights(targets, model.class_weights.cpu())
+        return (model.task.losses(logits, targets, label_smoothing=0.1) * weights).sum() / len(logits)
+
+    head.fit_new_rows(model.find_head(), model.new_classes, forward, batches, loss)
     model.new_classes.fill_(False)
     model.train()
 
@@ -136,5 +142,6 @@ def restore(model_class: type[Model], saved: Checkpoint, strict: bool, changes: 
     model.hparams.pretrained = saved.model["pretrained"]
     for key, attribute in STORED_ATTRIBUTES.items():
         setattr(model, attribute, saved.contents.get(key))
+    model.thresholds = torch.tensor([saved.thresholds.get(name, NO_THRESHOLD) for name in saved.spec.classes])
     freeze(model)
     return model

@@ -4,11 +4,13 @@ from typing import TYPE_CHECKING
 
 import lightning as L
 from lightning.pytorch.callbacks import LearningRateFinder, StochasticWeightAveraging
+from torch import Tensor
 
 from ..checks import make_storable
 from ..data.datamodule import ImageData
 from ..errors import InputError, require
 from ..nets.transfer import batchnorms
+from ..tasks import MultiLabel
 
 if TYPE_CHECKING:
     from .base import BaseClassifier
@@ -51,3 +53,12 @@ def check_trainer(model: "BaseClassifier") -> None:
                 "StochasticWeightAveraging resets BatchNorm's statistics, and frozen ones would stay at zero. "
                 f"{instead} Or add --model.freeze_batchnorm false.",
             )
+
+
+def require_task(model: "BaseClassifier", batch: object) -> None:
+    """Rows of 0 and 1 would pass for the targets of mixup, and train a softmax."""
+    targets = batch[1] if isinstance(batch, list | tuple) and len(batch) > 1 else None
+    if isinstance(targets, Tensor) and targets.shape[1:] == (len(model.spec.classes),):
+        are_tags = ((targets == 0) | (targets == 1)).all() and (targets.sum(dim=1) != 1).any()
+        advice = f'Give the Spec task="{MultiLabel.name}".'
+        require(not are_tags or model.spec.task == MultiLabel.name, f"The targets have several tags or none. {advice}")

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ..spec import Batch
 from .fast import ScaledLinear
 
+Loss = Callable[[Tensor, Tensor], Tensor]  # of logits and targets
 MAX_CLASSES = 2000  # to fit at once; the memory grows with their square
 PENALTY = 0.1  # on the squared weights, for standardised features. A cautious head leaves the backbone more to learn.
 NOT_FOUND = "Its head must be a module that the net calls on its features, with a row of weights for each class."
@@ -81,7 +82,7 @@ def recording(layer: nn.Module) -> Iterator[list[Tensor]]:
 
 
 def fit_new_rows(
-    head: Head, is_new: Tensor, forward: Callable[[Tensor], Tensor], batches: Iterable[Batch], class_weights: Tensor
+    head: Head, is_new: Tensor, forward: Callable[[Tensor], Tensor], batches: Iterable[Batch], loss: Loss
 ) -> None:
     """Logistic regression on the frozen features, for the new classes only (Kumar et al., 2022)."""
     if not head.is_linear or len(is_new) > MAX_CLASSES:
@@ -94,12 +95,10 @@ def fit_new_rows(
             labels.append(batch_labels.cpu())
     for layer, features in zip(head.layers, recorded, strict=True):
         if features and isinstance(layer, nn.Linear | nn.Conv2d):  # an auxiliary branch may not run
-            _fit_layer(layer, is_new, torch.cat(features).float().cpu(), torch.cat(labels), class_weights.cpu())
+            _fit_layer(layer, is_new, torch.cat(features).float().cpu(), torch.cat(labels), loss)
 
 
-def _fit_layer(
-    layer: nn.Linear | nn.Conv2d, is_new: Tensor, features: Tensor, labels: Tensor, class_weights: Tensor
-) -> None:
+def _fit_layer(layer: nn.Linear | nn.Conv2d, is_new: Tensor, features: Tensor, labels: Tensor, loss: Loss) -> None:
     gain = getattr(layer, "GAIN", 1.0)  # what the layer multiplies its result by
     weight = layer.weight.detach().flatten(1).cpu()
     bias = torch.zeros(len(weight)) if layer.bias is None else layer.bias.detach().cpu()
@@ -110,14 +109,14 @@ def _fit_layer(
     rows, offsets = torch.zeros_like(weight, requires_grad=True), torch.zeros_like(bias, requires_grad=True)
     optimizer = torch.optim.LBFGS([rows, offsets], max_iter=40, history_size=10, line_search_fn="strong_wolfe")
 
-    def loss() -> Tensor:
+    def penalised_loss() -> Tensor:
         optimizer.zero_grad()
         logits = known_logits + is_new * F.linear(standard, rows, offsets * (layer.bias is not None))
-        value = F.cross_entropy(logits, labels, class_weights, label_smoothing=0.1) + PENALTY * rows.square().sum()
+        value = loss(logits, labels) + PENALTY * rows.square().sum()
         value.backward()
         return value
 
-    optimizer.step(loss)
+    optimizer.step(penalised_loss)
     with torch.no_grad():
         layer.weight += (rows / std / gain).view(layer.weight.shape).to(layer.weight.device)
         if layer.bias is not None:

@@ -50,10 +50,12 @@ def about_groups(trainer: L.Trainer, model: BaseClassifier, data: ImageData, spl
     for name in whole:
         if (split := data.loaded.unrelated.get(name)) is not None:
             model.to(trainer.strategy.root_device).eval()
-            scores = model.task.scores(len(data.spec.classes))
+            scores = model.task.scores(len(data.spec.classes), sync_on_compute=False)
             for images, labels in EvalBatches.of(split, data.spec, model.device) if split else ():
-                scores.update(model.evaluate(images).cpu(), labels)
-            others[name] = {"images": len(split)} | finite({key: v.item() for key, v in scores.running().items()})
+                logits = model.evaluate(images)
+                scores.update(logits.cpu(), labels, model.predicted(logits).cpu())
+            values = {key: value.item() for key, value in scores.compute().items()} if split else {}
+            others[name] = {"images": len(split)} | finite(values)
     groups = {name: data.splits[name].count_groups() for name in whole}
     return {"images": {name: len(data.splits[name]) for name in whole}, "groups": groups} | (
         {"without_relatives": others} if others else {}

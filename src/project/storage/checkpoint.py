@@ -2,8 +2,9 @@
 
 import pickle
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from numbers import Real
 from os import PathLike
 from pathlib import Path, PosixPath, WindowsPath
 
@@ -11,8 +12,9 @@ import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from ..checks import RISING_PAIR, Options, is_plain
-from ..errors import InputError, require
+from ..errors import InputError, require, require_known
 from ..spec import Spec
+from ..tasks import MultiLabel
 from .files import replacing
 from .migrations import FORMAT, Contents, migrate
 
@@ -46,6 +48,27 @@ class Checkpoint:
         require(own in (None, given), f"--data.pixel_range can't change after training: the checkpoint has {own}.")
         self.spec = replace(self.spec, pixel_range=given)
 
+    @property
+    def thresholds(self) -> dict[str, float]:
+        return self.contents.get("thresholds", {})
+
+    def take_thresholds(self, given: Mapping[str, float]) -> None:
+        """They are added to those that an exported model has."""
+        for name, value in given.items():
+            require_known("class for a threshold", name, self.spec.classes)
+            require(isinstance(value, Real) and 0 <= value <= 1, f"{name}'s threshold is from 0 to 1, not {value!r}.")
+        self.contents["thresholds"] = self.thresholds | {name: float(value) for name, value in given.items()}
+        require(
+            self.spec.task == MultiLabel.name or len(self.thresholds) < len(self.spec.classes),
+            "Leave one class without a threshold, for the images that reach none.",
+        )
+
+    def describe(self) -> str:
+        return f"Checkpoint: {self.path}" + f"\n{self.describe_thresholds()}" * bool(self.thresholds)
+
+    def describe_thresholds(self) -> str:
+        return f"Thresholds: {', '.join(f'{name}={value:g}' for name, value in self.thresholds.items())}"
+
     def net_weights(self) -> dict[str, torch.Tensor]:
         weights = self.contents["state_dict"]
         return {key.removeprefix("net."): value for key, value in weights.items() if key.startswith("net.")}
@@ -63,8 +86,8 @@ def stamp(contents: Contents, spec: Spec) -> None:
 
 def require_spec(contents: Contents, spec: Spec) -> None:
     """Weights that a Trainer loads into a model must have been trained on that model's classes and input."""
-    for name in ("classes", "image_size", "mean", "std"):
-        then, now = contents["spec"][name], getattr(spec, name)
+    for name in ("task", "classes", "image_size", "mean", "std"):
+        then, now = getattr(Spec(**contents["spec"]), name), getattr(spec, name)
         require(then == now, f"The checkpoint has the {name} {then}, and this model {now}. Use load_from_checkpoint.")
 
 

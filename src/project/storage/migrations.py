@@ -38,7 +38,7 @@ def from_format_2(contents: Contents) -> Contents:
     if record := contents.get("seen"):  # it says which images trained and which were scored, and that is the split
         fraction = contents.get("datamodule_hyper_parameters", {}).get("val_fraction")
         record |= {"training": record["trained"], "split_of": [contents.get("data_fingerprint"), fraction, None, None]}
-    unset = ["table", "split_column", "multilabel", "folds", "fold", "group_column", "group_pattern"]
+    unset = ["table", "split_column", "multilabel", "label_separator", "folds", "fold", "group_column", "group_pattern"]
     return {"flags_unfamiliar": True} | with_defaults(
         contents,
         spec={"task": "single_label"},

@@ -25,12 +25,12 @@ class Link(NamedTuple):
 
 
 def find_links(
-    describe: Callable[[np.ndarray], Tensor], thumbnails: np.ndarray, rows: np.ndarray, labels: Tensor
+    describe: Callable[[np.ndarray], Tensor], thumbnails: np.ndarray, rows: np.ndarray, labels: Tensor, classes: Tensor
 ) -> list[Link]:
     """The links between pictures of one class that are alike in their `layout` or their `colours`, closest first."""
     features = centred([describe(thumbnails[part]) for part in np.array_split(rows, len(rows) // 1024 + 1)])
     by_chance, links = distance_by_chance(features, labels), list[Link]()
-    for members in labels.argsort(stable=True).split(labels.bincount().tolist()):
+    for members in classes.argsort(stable=True).split(classes.bincount().tolist()):
         if len(members) > 2:
             sample = features[members[:: len(members) // 100 + 1]]
             usual = distances(sample, sample)[~torch.eye(len(sample), dtype=torch.bool)].quantile(0.75)
@@ -68,7 +68,7 @@ def distances(these: Tensor, those: Tensor) -> Tensor:
 
 
 def distance_by_chance(features: Tensor, labels: Tensor) -> float:
-    """Pictures of two classes are taken as unrelated, so they show how near chance brings two pictures."""
+    """Pictures with two labels are taken as unrelated, so they show how near chance brings two pictures."""
     sample = torch.arange(0, len(labels), len(labels) // SAMPLE + 1)
     nearest = torch.full([len(sample)], 4.0 * UNIT)
     for part, their_labels in zip(features.split(4096), labels.split(4096), strict=True):

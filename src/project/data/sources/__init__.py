@@ -35,8 +35,8 @@ def locate(source: str) -> str:
 def load(options: SourceOptions, spec: Spec | None, fingerprint: str | None = None) -> Source:
     """A trained model's spec says how files are decoded, and its run's fingerprint picks among several readings."""
     if options.source in SOURCES:
-        if options.group_pattern or options.names_group_columns():
-            raise NotFound(f"{options.source} has no table and no paths to take groups from.")
+        if options.group_pattern or options.names_group_columns() or options.asks_for_tags():
+            raise NotFound(f"{options.source} has no table and no paths to take groups or tags from.")
         return SOURCES[options.source](Path(options.root))
     found, known = readings(options, spec), spec.classes if spec else ()
     for reading in listing.fitting(found, known) if fingerprint and len(found) > 1 else ():

@@ -54,16 +54,30 @@ def as_table(
     table = Table(name, {}, range(1, rows + 1), finder)
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     for field in schema:
-        feature = features.get(field.name)
+        classes = declared_classes(features.get(field.name))
         if re.match(r"(large_)?binary|struct<.*\bbytes: ", str(field.type)):
             table.columns[field.name], table.pictures[field.name] = [""] * rows, partial(picture, chunk, field.name)
-        elif isinstance(feature, dict) and (classes := feature.get("names")):
-            named = dict(enumerate(map(as_text, classes)))  # -1 stands for no label
-            table.columns[field.name] = [named.get(value, "") for value in read(field.name).to_pylist()]
+        elif classes:
+            table.columns[field.name] = [named(value, classes) for value in read(field.name).to_pylist()]
             table.encoded.add(field.name)
         else:
             table.columns[field.name] = list(map(as_text, read(field.name).to_pylist()))
     return table
+
+
+def declared_classes(feature: object) -> dict[int, str]:
+    """The names of a column of class labels, or of lists of them."""
+    feature = feature[0] if isinstance(feature, list) and feature else feature
+    feature = feature.get("feature", feature) if isinstance(feature, dict) else {}
+    names = feature.get("names") if isinstance(feature, dict) else None
+    return dict(enumerate(map(as_text, names))) if isinstance(names, list) else {}
+
+
+def named(value: int | list[int], classes: dict[int, str]) -> str:
+    """-1 stands for no label."""
+    if isinstance(value, list):
+        return as_text([classes[number] for number in value]) if set(value) <= classes.keys() else ""
+    return classes.get(value, "")
 
 
 def picture(chunk: Chunk, column: str, row: int) -> bytes:

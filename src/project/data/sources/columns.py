@@ -1,8 +1,7 @@
 """Which columns of a table may hold its files, its splits and its labels. Each function lists all that may."""
 
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from ...errors import require, some
 from ..options import NO_COLUMN, SourceOptions
@@ -14,7 +13,7 @@ from .text import no_files
 FOLDER = "folder"  # for --data.label_column
 TRUTH = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 MOST_SPLIT_NAMES = 10  # a column with more values, such as train_0 to train_99, names files
-Labels = tuple[str, ...]  # one column, several that are one-hot, or none for the name of each file's folder
+Labels = tuple[str, ...]  # one column, several of 0 and 1, or none for the name of each file's folder
 
 
 def file_columns(table: Table, asked: str | int | None) -> tuple[list[str], str | None]:
@@ -101,7 +100,10 @@ def label_columns(table: Table, options: SourceOptions, taken: Collection[str]) 
     others = [title for title in others if not counts_rows(table.columns[title])] or others
     flags = tuple(title for title in others if is_flag(table.columns[title]))
     flags = flags if len(flags) > 1 and table.has_header else ()
-    return [*([flags] if flags else []), *((title,) for title in others if title not in flags)] or [()]
+    rest = [
+        title for title in others if title not in flags and not (flags and names.is_called(title, names.GROUP_HEADERS))
+    ]
+    return [*([flags] if flags else []), *((title,) for title in rest)] or [()]
 
 
 def is_index(table: Table, title: str) -> bool:
@@ -120,34 +122,3 @@ def is_flag(column: Column) -> bool:
     """Blanks and -1 pass here, so that they get an error with their line."""
     values = {value.lower() for value in set(column)} - {"", "-1", "-1.0"}
     return bool(values) and values <= TRUTH.keys()
-
-
-def one_hot(table: Table, titles: Labels) -> Column:
-    """The header of each row's 1. Another split's table may lack some of the columns."""
-    titles, labels = tuple(title for title in titles if title in table.columns), []
-    for line, *cells in zip(table.lines, *(table.columns[title] for title in titles), strict=True):
-        ones = [title for title, cell in zip(titles, cells, strict=True) if TRUTH.get(cell.lower(), True)]
-        if any(cells) and len(ones) != 1:
-            odd = [f"{cell!r} under {t}" for t, cell in zip(titles, cells, strict=True) if cell.lower() not in TRUTH]
-            require(
-                False,
-                f"{table.name}, line {line}: the columns {some(titles, 8)} have {some(odd) or f'{len(ones)} ones'}, "
-                "and one label for each image is the limit. --data.label_column takes a list of one-hot columns, "
-                "or one column to learn as 0 and 1.",
-            )
-        labels.append(ones[0] if any(cells) else "")
-    return labels
-
-
-def tagged(labels: Iterable[str]) -> str | None:
-    """A label that looks like a list of tags, because its parts are in other labels too."""
-    labels = set(labels)
-    for separator in (r"[;|,]", r"\s+"):
-        parts = {label: {part.strip("[]'\" ") for part in re.split(separator, label)} - {""} for label in labels}
-        counts = Counter(part for found in parts.values() for part in found)
-        shared = {part for part, count in counts.items() if count > 1}
-        joined = sorted(label for label in labels if len(parts[label]) > 1 and parts[label] & shared)
-        # Names share words too, as orange and orange juice do. Only tags make more labels than there are words.
-        if joined and (separator != r"\s+" or (len(joined) > 1 and len(labels) > len(counts))):
-            return joined[0]
-    return None

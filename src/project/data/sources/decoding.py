@@ -21,7 +21,7 @@ from ..options import SourceOptions
 from ..pictures import depth, formats, limits
 from ..source import Source, Split
 from .grouping import given_groups
-from .listing import Listing, require_within_limits
+from .listing import MAX_TAG_CELLS, Listing, require_within_limits
 
 USUAL_SIZE, LEAST_SIZE = 64, 16  # for training from scratch
 SKIP_HINT = "Mend or remove them, or leave them out with --data.skip_unreadable true."
@@ -38,12 +38,14 @@ class DecodedFiles(NamedTuple):
 def load(listing: Listing, options: SourceOptions, spec: Spec | None, allow_flat: bool = False) -> Source:
     """Decode the files, by a checkpoint's spec if there is one."""
     require_within_limits(len(listing.labels), len(listing.classes))
+    cells = len(listing.labels) * len(listing.classes) * listing.is_multilabel
+    require(cells <= MAX_TAG_CELLS, f"Images times tags is {cells:,}, and the limit is {MAX_TAG_CELLS:,}.")
     groups = given_groups(listing, options)
     print(listing.describe())
     foreign = [formats.count_by_format(listing.foreign)] if listing.foreign else []
     may_skip, where = options.skip_unreadable, f"In {options.source}:{lines([*listing.problems, *foreign])}"
     require(may_skip or not listing.problems, f"{where}\n{SKIP_HINT}")
-    require_no_loss(listing.lost, set(zip(listing.labels, listing.splits, strict=True)), spec, where)
+    require_no_loss(listing, listing.lost, set(zip(listing.labels, listing.splits, strict=True)), spec, where)
     require(listing.labels, f"There are no labelled images in {options.source}.")
     image_size, decoding = (spec.image_size, spec.decoding) if spec else choose_decoding(listing, options)
     files = decode_files(listing, decoding, Path(options.root), finds_range=not spec and not decoding.pixel_range)
@@ -57,10 +59,10 @@ def load(listing: Listing, options: SourceOptions, spec: Spec | None, allow_flat
     require(may_skip or not errors, f"{where}\n{SKIP_HINT}")
     readable = [index for index in range(len(listing.labels)) if index not in errors]
     lost, kept = (Counter((listing.labels[i], listing.splits[i]) for i in indices) for indices in (errors, readable))
-    require_no_loss(lost + listing.lost, kept, spec, where)
+    require_no_loss(listing, lost + listing.lost, kept, spec, where)
     require(readable, where)
 
-    classes, skipped = tuple(sorted({label for label, _ in kept})), [*listing.problems, *unreadable]
+    classes, skipped = tuple(listing.classes_in(label for label, _ in kept)), [*listing.problems, *unreadable]
     notes = [*listing.notes, *foreign, *lookalike_names(classes), *([f"Left out:{lines(skipped)}"] if skipped else [])]
     splits = build_splits(listing, files, groups, readable, classes)
     source = Source(classes, splits, image_size=image_size, may_repeat=True)
@@ -70,14 +72,16 @@ def load(listing: Listing, options: SourceOptions, spec: Spec | None, allow_flat
 
 
 def require_no_loss(
-    lost: Counter[tuple[str, str]], kept: Collection[tuple[str, str]], spec: Spec | None, why: str
+    listing: Listing, lost: Counter[tuple[str, str]], kept: Collection[tuple[str, str]], spec: Spec | None, why: str
 ) -> None:
     """Leaving files out may not cost a class, except for its only val or test picture."""
-    if spec and spec.format < 3:  # an earlier run goes on with the images that it had
+    if not lost or (spec and spec.format < 3):  # an earlier run goes on with the images that it had
         return
-    for (label, split), count in sorted(lost.items()):
-        is_lost = label and (label, split) not in kept and (split == "train" or count > 1)
-        require(not is_lost, f"{why}\nThat leaves no {split} picture of the class {label}. Mend or remove those.")
+    by_class = Counter((name, split) for label, split in lost.elements() for name in listing.classes_in([label]))
+    present = {(name, split) for label, split in kept for name in listing.classes_in([label])}
+    for (name, split), count in sorted(by_class.items()):
+        is_lost = (name, split) not in present and (split == "train" or count > 1)
+        require(not is_lost, f"{why}\nThat leaves no {split} picture of the class {name}. Mend or remove those.")
 
 
 def decode_files(listing: Listing, decoding: Decoding, root: Path, finds_range: bool) -> DecodedFiles:
@@ -116,13 +120,19 @@ def build_splits(
     listing: Listing, files: DecodedFiles, groups: np.ndarray, kept: list[int], classes: Sequence[str]
 ) -> dict[str, Split]:
     """The images are in the order of their contents, so that file names can't change a run."""
-    outcomes, label_of, splits = files.outcomes, {name: label for label, name in enumerate(classes)}, {}
+    label_of = {name: label for label, name in enumerate(sorted({listing.labels[index] for index in kept}))}
+    outcomes, splits, tag_sets = files.outcomes, {}, None
+    if listing.is_multilabel:
+        column_of = {tag: column for column, tag in enumerate(classes)}
+        cells = [(label, column_of[tag]) for name, label in label_of.items() for tag in listing.classes_in([name])]
+        tag_sets = torch.zeros(len(label_of), len(classes), dtype=torch.bool)
+        tag_sets[tuple(torch.tensor(cells, dtype=torch.long).view(-1, 2).T)] = True
     kept = sorted(kept, key=lambda index: (outcomes[index].digest, listing.labels[index]))
     for name in sorted({listing.splits[index] for index in kept}):
         indices = [index for index in kept if listing.splits[index] == name]
         rows, labels = torch.tensor([(outcomes[i].row, label_of[listing.labels[i]]) for i in indices]).T
         items, digests = np.array([(listing.items[i], outcomes[i].digest) for i in indices], dtype=object).T
-        splits[name] = Split(files.images, rows, labels, items, digests, groups[indices], files.thumbnails)
+        splits[name] = Split(files.images, rows, labels, items, digests, groups[indices], files.thumbnails, tag_sets)
     return splits
 
 

@@ -57,11 +57,12 @@ def joined(columns: list[Keys], count: int) -> np.ndarray:
 def has_enough(listing: Listing, groups: np.ndarray) -> bool:
     """A group could be held out if it has at most a quarter of the images, and leaves half of each class."""
     by_group, sizes = defaultdict[int, Counter[str]](Counter), Counter[str]()
+    classes_in = cache(lambda label: listing.classes_in([label]) or [label])
     has_training = "train" in listing.splits
     for group, label, split in zip(groups.tolist(), listing.labels, listing.splits, strict=True):
         if split == "train" or not has_training:
-            by_group[group][label] += 1
-            sizes[label] += 1
+            by_group[group].update(classes_in(label))
+            sizes.update(classes_in(label))
     by_group.pop(NO_GROUP, None)
     quarter = sizes.total() / 4
     small = [counts for counts in by_group.values() if counts.total() <= quarter]

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 
@@ -16,12 +16,14 @@ from ..source import LAYOUT
 from .names import plain_split
 
 MAX_IMAGES, MAX_CLASSES = 2_000_000, 25_000
+MAX_TAG_CELLS = 100_000_000  # images times tags: average precision needs all their logits in memory
 
 
 @dataclass(eq=False)
 class Listing:
     choices: Options = field(default_factory=dict)  # the --data options that select it; None for one that must be given
     fault: str | None = None  # why the source can't be meant in this way
+    is_multilabel: bool = False  # then each label is a JSON list of tags
     tables: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)  # the tables' other columns
     files: list[File] = field(default_factory=list)
@@ -60,7 +62,11 @@ class Listing:
 
     @property
     def classes(self) -> list[str]:
-        return sorted(set(self.labels))
+        return self.classes_in(self.labels)
+
+    def classes_in(self, labels: Iterable[str]) -> list[str]:
+        distinct = set(labels) - {""}
+        return sorted({tag for label in distinct for tag in json.loads(label)} if self.is_multilabel else distinct)
 
     def reading(self) -> Options:
         """What summary.json says about it."""
@@ -77,11 +83,14 @@ class Listing:
         if self.tables:
             columns = [reading[f"{role}_column"] for role in ("path", "label", "split")]
             columns[2] = "each table's name" if columns[2] == "none" and len(set(self.splits)) > 1 else columns[2]
-            parts["columns"] = "{} for files; {} for labels; {} for splits".format(*columns)
+            columns[1] = some(columns[1], 30) if isinstance(columns[1], list) else columns[1]
+            kind = "tags" if self.is_multilabel else "labels"
+            parts["columns"] = f"{columns[0]} for files; {columns[1]} for {kind}; {columns[2]} for splits"
             parts["unused"] = some(self.unused, 30)
         else:
             parts["labels"] = f"the {reading['class_folder']} folder's name"
-        rows = [f"{split:<9}{item} is {label!r}" for item, label, split in reading["rows"]]
+        says = "has {}" if self.is_multilabel else "is {!r}"
+        rows = [f"{split:<9}{item} {says.format(label)}" for item, label, split in reading["rows"]]
         return "Reading:" + lines([*(f"{name:<9}{value}" for name, value in parts.items() if value), *rows])
 
 
@@ -90,11 +99,11 @@ def require_within_limits(images: int, classes: int = 0) -> None:
     require(classes <= MAX_CLASSES, f"There are {classes:,} classes, and the limit is {MAX_CLASSES:,}.")
 
 
-def not_classes(labels: Sequence[str]) -> str | None:
-    """Why these labels can't be trained on, as the end of a sentence about them."""
-    classes = sorted(set(labels))
-    if len(classes) < 2:
-        return f"gives only one class: {classes[0]}." if classes else "is empty."
+def not_classes(labels: Sequence[str], classes: Sequence[str] | None = None) -> str | None:
+    """Why these labels can't be trained on, as the end of a sentence about them. Tags have other `classes`."""
+    classes = classes or sorted(set(labels))
+    if len(set(labels)) < 2:
+        return f"gives only one class: {labels[0]}." if labels else "is empty."
     are_measurements = len(classes) > 20 and all(re.fullmatch(r"-?\d*[.,]?\d+", name) for name in classes)
     are_measurements = are_measurements and any(re.search(r"[.,]\d*[1-9]", name) for name in classes)
     if are_measurements or (len(classes) > 4 and len(classes) > 0.75 * len(labels)):
@@ -104,7 +113,7 @@ def not_classes(labels: Sequence[str]) -> str | None:
 
 def fitting(readings: list[Listing], known: Collection[str]) -> list[Listing]:
     """Those that give no other classes than a trained model's."""
-    return [reading for reading in readings if known and not reading.fault and set(reading.labels) <= set(known)]
+    return [reading for reading in readings if known and not reading.fault and set(reading.classes) <= set(known)]
 
 
 def choose(readings: list[Listing], known: Sequence[str], source: str) -> Listing:
@@ -145,7 +154,7 @@ def hint(reading: Listing, readings: list[Listing]) -> str:
     words = []
     for key, value in reading.choices.items():
         differs = any(other.choices.get(key, value) != value for other in readings)
-        if differs or key in ("source", "class_folder", "label_column"):
+        if differs or key in ("source", "class_folder", "label_column", "label_separator"):
             words += [f"--data.{key}", json.dumps(value) if isinstance(value, list | bool) else value]
     return shell_line(*words)
 
@@ -153,4 +162,5 @@ def hint(reading: Listing, readings: list[Listing]) -> str:
 def outline(reading: Listing) -> str:
     sizes = ", ".join(f"{count:,} {split}" for split, count in Counter(reading.splits).items())
     example = f", such as {os.path.basename(reading.items[0])}: {reading.labels[0]}" if reading.items else ""  # noqa: PTH119
-    return f"{len(reading.classes):,} classes: {some(reading.classes, 8)}; {sizes}{example}"
+    kind = "tags" if reading.is_multilabel else "classes"
+    return f"{len(reading.classes):,} {kind}: {some(reading.classes, 8)}; {sizes}{example}"

@@ -1,7 +1,8 @@
 """From tables and a choice of columns to a listing, in which each row is used or reported."""
 
+import json
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import repeat
@@ -11,7 +12,7 @@ from typing import NamedTuple
 from ...errors import InputError, require, some
 from ...spec import Spec
 from ..cache import File
-from . import columns, names
+from . import columns, names, tags
 from .columns import Labels
 from .listing import Listing, not_classes
 from .table import Column, Table
@@ -27,6 +28,8 @@ class Choice(NamedTuple):
     splits: str
     labels: Labels
     groups: list[str]
+    is_multilabel: bool = False
+    separator: str | None = None  # of the tags in a cell
 
 
 class Row(NamedTuple):
@@ -57,23 +60,33 @@ def find_files(table: Table, first: Table, title: str, split_column: str) -> Fou
     return Found(written, found)
 
 
-def find_labels(table: Table, first: Table, titles: Labels, found: Found) -> Column:
-    """Another split's table has them under the same header, or under its only usual one, or in the same place."""
-    if not titles:
-        return [names.tidy(str(paths[0]).rsplit(os.sep, 2)[-2]) if paths else "" for paths in found.files]
+def find_labels(table: Table, first: Table, choice: Choice, found: Found) -> Column:
+    titles = choice.labels
+    if len(titles) > 1 and choice.is_multilabel:
+        return ["" if ones is None else tags.as_label(ones) for ones in tags.ones(table, titles)]
     if len(titles) > 1:
-        return columns.one_hot(table, titles)
+        return tags.one_hot(table, titles)
+    if not titles:
+        require(not choice.is_multilabel, f"{first.name} has no column of tags.")
+        return [names.tidy(str(paths[0]).rsplit(os.sep, 2)[-2]) if paths else "" for paths in found.files]
+    if (column := label_column(table, first, titles)) is None:
+        return [""] * len(table.lines)
+    return tags.in_cells(table, column, choice.separator) if choice.is_multilabel else column
+
+
+def label_column(table: Table, first: Table, titles: Labels) -> Column | None:
+    """Another split's table has it under the same header, or under its only usual one, or in the same place."""
     same = [title for title in table.columns if title.casefold() == titles[0].casefold()]
     if not (table.has_header and first.has_header):
         index = list(first.columns).index(titles[0])
         same = [list(table.columns)[index]] if len(table.columns) == len(first.columns) else []
     elif not same and list(titles) == first.called(names.LABEL_HEADERS):
         same = table.called(names.LABEL_HEADERS)
-    return table.columns[same[0]] if len(same) == 1 else [""] * len(table.lines)
+    return table.columns[same[0]] if len(same) == 1 else None
 
 
 def rows_of(table: Table, first: Table, choice: Choice, found: Found) -> Iterator[Row]:
-    labels, splits = find_labels(table, first, choice.labels, found), columns.split_names(table, choice.splits)
+    labels, splits = find_labels(table, first, choice, found), columns.split_names(table, choice.splits)
     files, name = (
         (paths[0] if paths else None for paths in found.files),
         "/".join(Path(table.name).parts[-1 - bool(table.split) :]),
@@ -85,11 +98,33 @@ def rows_of(table: Table, first: Table, choice: Choice, found: Found) -> Iterato
     return (Row(name, *cells) for cells in rows)
 
 
+def with_all_tags(rows: list[Row], has_a_row_for_each: bool) -> list[Row]:
+    """One row for each file. Test rows of which none has a tag are unlabelled, as a competition's are."""
+    tagged = {row.split for row in rows if row.label not in ("", tags.NO_TAGS)}
+    unlabelled = {split for split in {row.split for row in rows} - tagged if names.table_split(split) == "test"}
+    rows = [row._replace(label="") if row.split in unlabelled else row for row in rows]
+    if not has_a_row_for_each:
+        return rows
+    by_file = defaultdict[object, list[Row]](list)
+    for row in rows:
+        by_file[(row.file, row.split) if row.file and row.label else row].append(row)
+    return [
+        own[0]._replace(label=tags.as_label(tag for row in own for tag in json.loads(row.label))) if own[1:] else own[0]
+        for own in by_file.values()
+    ]
+
+
 def add_rows(listing: Listing, tables: list[Table], found: list[Found], choice: Choice, spec: Spec | None) -> None:
     """Raises an error, which --data.skip_unreadable can't hide, if the tables can't be meant in this way."""
     first, is_strict = tables[0], not spec or spec.format > 2  # an earlier run goes on with the rows that it had
     parts = [list(rows_of(table, first, choice, paths)) for table, paths in zip(tables, found, strict=True)]
-    if not spec and (reason := not_classes([row.label for rows in parts for row in rows if row.label])):
+    if choice.is_multilabel:
+        is_plain = len(choice.labels) == 1 and not (
+            choice.separator or tags.holds_lists(first.columns[choice.labels[0]])
+        )
+        parts = [with_all_tags(rows, is_plain) for rows in parts]
+    labels = [row.label for rows in parts for row in rows if row.label]
+    if not spec and (reason := not_classes(labels, listing.classes_in(labels))):
         what = (
             f"The column {some(choice.labels)} of"
             if choice.labels
@@ -121,6 +156,7 @@ def add_rows(listing: Listing, tables: list[Table], found: list[Found], choice: 
                 listing.lose(row.label, split, row.says(problem))
             elif (before := earlier.setdefault(row.file, row)).label != row.label:
                 problem = f"{row.name} is {row.label!r} here and {before.label!r} on line {before.line}"
+                problem += "" if choice.is_multilabel or spec else ". If those are tags, add --data.multilabel true."
                 disputed[row.file] = row.says(problem)
                 listing.lose(row.label, split, disputed[row.file])
                 listing.lost[before.label, splits[before.split]] += 1
@@ -130,8 +166,8 @@ def add_rows(listing: Listing, tables: list[Table], found: list[Found], choice: 
             else:
                 left_out[f"{row.table} that repeat an earlier one"] += 1
     if is_strict and disputed:
-        example = f"and one label for each image is the limit.\n  {next(iter(disputed.values()))}"
-        require(len(disputed) <= max(len(earlier) / 10, 1), f"{len(disputed):,} files have several labels, {example}")
+        example = f"\n  {next(iter(disputed.values()))}"
+        require(len(disputed) <= max(len(earlier) / 10, 1), f"{len(disputed):,} files have several labels.{example}")
         listing.drop(disputed)
     listing.notes += [f"Left out {count:,} row(s) of {which}." for which, count in left_out.items()]
 

@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
 from ...errors import InputError, require, some
 from ...spec import Spec
+from ...tasks import MultiLabel
 from ..options import NO_COLUMN, SourceOptions
-from . import columns, names, rows
-from .columns import FOLDER
+from . import columns, names, rows, tags
+from .columns import FOLDER, Labels
 from .finder import Finder
 from .listing import Listing, require_within_limits
 from .rows import Choice, Found
@@ -33,7 +35,7 @@ def readings(
     is_named = options.label_column is not None or first.called(names.LABEL_HEADERS) or first.pictures
     if has_class_folders and (splits or first.split or groups) and not is_named and () not in labels:
         labels.append(())  # the table may give only their splits or groups
-    if spec:
+    if spec and spec.task != MultiLabel.name:
         labels = [one for one in labels if len(one) != 1 or {*first.columns[one[0]]} <= {*spec.classes, ""}] or labels
     require(
         len(labels) <= MOST_READINGS,
@@ -51,12 +53,42 @@ def readings(
         else:
             for label in labels:
                 others = [title for title in groups if title not in (file, split, *label)]
-                yield from read_as(Choice(file, split, label, others), tables, found, options, spec)
+                is_multilabel = spec.task == MultiLabel.name if spec else has_tags(tables, label, options)
+                choice = Choice(file, split, label, others, is_multilabel, options.label_separator)
+                yield from with_rivals(choice, tables, found, options, spec)
 
 
-def read_as(
+def has_tags(tables: list[Table], labels: Labels, options: SourceOptions) -> bool:
+    if options.multilabel is not None or options.label_separator:
+        return options.multilabel is not False
+    if len(labels) < 2:
+        return bool(labels) and tags.holds_lists(tables[0].columns[labels[0]])
+    with suppress(InputError):  # reading the rows reports it
+        return any(ones is not None and len(ones) != 1 for table in tables for ones in tags.ones(table, labels))
+    return True
+
+
+def with_rivals(
     choice: Choice, tables: list[Table], found: list[Found], options: SourceOptions, spec: Spec | None
 ) -> Iterator[Listing]:
+    """A reading, and another if its cells may each hold several tags."""
+    listing, column = read_as(choice, tables, found, spec), tables[0].columns[choice.labels[0]] if choice.labels else []
+    is_settled = spec or choice.separator or options.multilabel is False or len(choice.labels) != 1
+    if not (is_settled or tags.holds_lists(column)) and (seen := tags.separator_in(column)):
+        separator, example = seen
+        rival = read_as(choice._replace(is_multilabel=True, separator=separator), tables, found, spec)
+        rival.choices["label_separator"] = separator
+        yield Listing({"multilabel": None}, f"{example!r} looks like a list of tags.")
+        yield rival
+        if options.multilabel:
+            return
+        listing.choices["multilabel"] = False
+    elif choice.separator and len(choice.labels) == 1 and not any(choice.separator in cell for cell in column):
+        listing.notes.append(f"No cell of {choice.labels[0]} has the separator {choice.separator!r}.")
+    yield listing
+
+
+def read_as(choice: Choice, tables: list[Table], found: list[Found], spec: Spec | None) -> Listing:
     first = tables[0]
     labels = [first.word(title) for title in choice.labels] or [FOLDER]
     listing = Listing(
@@ -65,6 +97,7 @@ def read_as(
             "split_column": first.word(choice.splits),
             "label_column": labels if len(labels) > 1 else labels[0],
         },
+        is_multilabel=choice.is_multilabel,
         tables=[table.name for table in tables],
         unused=[title for title in first.columns if title not in (choice.files, choice.splits, *choice.labels)],
         group_columns=choice.groups,
@@ -78,11 +111,9 @@ def read_as(
         folders = {names.plain_split(part) for item in sample for part in Path(item).parts[-3:-1]}
         if len(folders - {None}) > 1:
             listing.notes.append("Its files lie in the folders of several splits. To keep those, add a column split.")
-    may_be_tags = options.multilabel is None and not spec and not listing.fault and len(choice.labels) == 1
-    if may_be_tags and (example := columns.tagged(listing.labels)):
-        yield Listing({"multilabel": None}, f"{example!r} looks like a list of tags, and an image can have one label.")
-        listing.choices["multilabel"] = False
-    yield listing
+    if choice.is_multilabel and choice.labels[1:] and (unused := sorted(set(choice.labels) - set(listing.classes))):
+        listing.notes.append(f"Columns with no 1 in them: {some(unused, 20)}")
+    return listing
 
 
 def in_each_folder(

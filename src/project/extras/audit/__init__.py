@@ -87,5 +87,5 @@ def page(found: Examination, suspects: dict[int, str], groups: list[list[int]], 
         "groups": groups,
         "typical": typical,
         "most": MAX_SHOWN,
-        "pictures": {index: pages.thumbnail(found.pixels(index)) for index in sorted(shown)},
+        "pictures": {index: pages.thumbnail(found.images.pixels(index)) for index in sorted(shown)},
     }

@@ -26,6 +26,7 @@ from ...nets.head import recording
 from ...nets.timm_net import TimmModel
 from ...runs import accelerators, hardware
 from ...spec import Spec
+from ...tasks import SingleLabel
 
 PHOTO_NET, PHOTO_SIZE = "timm/vit_small_patch14_reg4_dinov2.lvd142m", 140
 SHORT_RUN = {"epochs": 3, "steps": 250}  # per epoch. So short a run learns the classes, and not yet the mistakes.
@@ -47,7 +48,7 @@ class Verdicts(NamedTuple):
 
 
 def judge(features: Tensor, logits: Tensor, labels: Tensor) -> Verdicts:
-    temperature = Temperature()(logits[:: len(labels) // 5000 + 1], labels[:: len(labels) // 5000 + 1])
+    temperature = Temperature(SingleLabel())(logits[:: len(labels) // 5000 + 1], labels[:: len(labels) // 5000 + 1])
     probabilities = (logits / temperature).softmax(dim=1)
     given = probabilities.gather(1, labels[:, None])[:, 0]
     rival = probabilities.scatter(1, labels[:, None], 0).amax(dim=1)

@@ -14,6 +14,7 @@ from ...data.loading import new_spec
 from ...data.options import SourceOptions
 from ...data.source import Source, Split
 from ...data.sources import decoding, listing
+from ...errors import require
 from . import doubts
 
 TINY, MANY = 64, 2000  # pixels and images, from which a short run is cheaper than pretrained features
@@ -48,10 +49,7 @@ class Examination:
         self.verdicts = doubts.judge(features, logits, images.labels)
         self.doubt: list[float] = self.verdicts.doubt.tolist()
         self.by_doubt: list[int] = (self.verdicts.given / self.verdicts.rival).argsort(stable=True).tolist()
-        self.blank = [index for index in range(len(images)) if is_blank(self.pixels(index))]
-
-    def pixels(self, index: int) -> np.ndarray:
-        return self.images.images[self.images.rows[index]].numpy()
+        self.blank = [index for index in range(len(images)) if is_blank(images.pixels(index))]
 
     def row(self, index: int) -> dict[str, object]:
         return {
@@ -112,6 +110,7 @@ def load_source(options: SourceOptions) -> Source:
     if options.source in sources.SOURCES:
         return sources.load(options, None)
     files = listing.choose(sources.readings(options, None), (), options.source)
+    require(not files.is_multilabel, "audit doesn't judge tags yet. `report` shows the most confident false ones.")
     if files.splits.count("train") < MANY or decoding.largest_side(files, TINY) > TINY:
         options = replace(options, image_size=options.image_size or doubts.PHOTO_SIZE)
     return decoding.load(files, options, None, allow_flat=True)
