@@ -129,5 +129,5 @@ def test_a_class_with_one_patient_is_scored_by_a_model_that_never_saw_it(run):
     rows = [(file, "rare" if n < 3 else label, f"P{n // 3}") for n, (file, label) in enumerate(make_pets("pets", 30))]
     table = write_table("pets/labels.csv", "file,label,patient", rows)
     options = ["--data.source", table, *SMALL, "--trainer.max_epochs", 1, "--model.balance_classes", "true"]
-    assert run("crossval", "--folds", 2, *options).count("no training image of: rare") == 1
+    assert run("crossval", "--folds", 2, *options).count("no training image: rare") == 1
     assert results("crossval_0")["groups"] == {"val": 10}

@@ -132,9 +132,12 @@ def test_only_columns_with_other_than_one_1_are_tags():
     ("header", "usual", "odd", "options", "message"),
     [
         ("file,a,b", ["1,1", "0,1"], "1,-1", {}, "line 13: it has '-1' under b"),
+        ("file,a,b", ["1,1", "0,1"], "n/a,1", {}, "line 13: it has 'n/a' under a"),
         ("file,a,b", ["1,1", "0,1"], ",1", {}, "line 13: it has '' under a"),
         ("file,a,b", ["1,1", "0,1"], ",", {"skip_unreadable": False}, "line 13: p11.png has no label"),
         ("file,a,b", ["1,0", "0,1"], "1,1", {"multilabel": False}, "line 13: the columns a, b have 2 ones"),
+        ("file,a,b,test", ["1,0,0", "0,1,0"], "0,1,1", {}, "may be a split or a tag"),
+        ("file,a,b,train", ["1,0,1", "0,1,1"], "0,1,0", {}, "--data.split_column train"),
         ("file,tags", ["['a']", "['b']"], "['a'", {}, "line 13: .* is not a list of tags"),
         ("file,tags", ['"[0, 1]"', '"[1, 1]"'], '"[0, 0]"', {}, "lists of 0 and 1"),
         ("file,tags", ["a;b", "a"], "b", {"label_separator": ";", "multilabel": False}, "multilabel is false"),

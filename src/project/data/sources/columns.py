@@ -1,6 +1,7 @@
 """Which columns of a table may hold its files, its splits and its labels. Each function lists all that may."""
 
 import re
+from collections import Counter
 from collections.abc import Collection
 
 from ...errors import require, some
@@ -119,6 +120,8 @@ def counts_rows(column: Column, in_order: bool = False) -> bool:
 
 
 def is_flag(column: Column) -> bool:
-    """Blanks and -1 pass here, so that they get an error with their line."""
-    values = {value.lower() for value in set(column)} - {"", "-1", "-1.0"}
-    return bool(values) and values <= TRUTH.keys()
+    """Blanks, -1 and a few other cells pass here, so that they get an error with their line."""
+    counts = Counter(column)
+    flags = sum(count for cell, count in counts.items() if cell.lower() in TRUTH)
+    others = len(column) - flags - counts[""] - counts["-1"] - counts["-1.0"]
+    return others < flags / 10

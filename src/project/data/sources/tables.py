@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-from ...errors import InputError, require, some
+from ...errors import InputError, require, shell_line, some
 from ...spec import Spec
 from ...tasks import MultiLabel
 from ..options import NO_COLUMN, SourceOptions
@@ -71,7 +71,12 @@ def has_tags(tables: list[Table], labels: Labels, options: SourceOptions) -> boo
 def with_rivals(
     choice: Choice, tables: list[Table], found: list[Found], options: SourceOptions, spec: Spec | None
 ) -> Iterator[Listing]:
-    """A reading, and another if its cells may each hold several tags."""
+    """A reading, and another if its cells may each hold several tags. Or a question, if a tag may be a split."""
+    is_open = not spec and options.label_column is None and options.split_column is None
+    if is_open and choice.is_multilabel and (title := tags.named_like_a_split(tables[0], choice.labels)):
+        advice = f"Add {shell_line('--data.split_column', title)}, or --data.split_column none."
+        yield Listing(fault=f"The column {title} of {tables[0].name} may be a split or a tag. {advice}")
+        return
     listing, column = read_as(choice, tables, found, spec), tables[0].columns[choice.labels[0]] if choice.labels else []
     is_settled = spec or choice.separator or options.multilabel is False or len(choice.labels) != 1
     if not (is_settled or tags.holds_lists(column)) and (seen := tags.separator_in(column)):

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from ...errors import InputError, require, some
 from .columns import TRUTH, Labels
+from .names import plain_split
 from .table import Column, Table, as_text
 
 NO_TAGS = "[]"  # a blank is a missing label
@@ -44,6 +45,15 @@ def one_hot(table: Table, titles: Labels) -> Column:
             raise InputError(f"{table.name}, line {line}: {counted}, and each image is to have one label.")
         labels.append(found[0] if found else "")
     return labels
+
+
+def named_like_a_split(table: Table, titles: Labels) -> str | None:
+    """Among columns of 0 and 1. A train that is on few of the images is the vehicle."""
+    for title in filter(plain_split, titles if titles[1:] else ()):
+        is_on_most = sum(TRUTH.get(cell.lower(), False) for cell in table.columns[title]) > len(table.lines) / 2
+        if is_on_most or plain_split(title) != "train":
+            return title
+    return None
 
 
 def parse_list(cell: str) -> list[str] | None:
