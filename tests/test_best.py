@@ -9,6 +9,7 @@ from lightning.pytorch.callbacks import Timer
 
 from project import Classifier, ImageData, load
 from project.model.calibration import Temperature
+from project.tasks import SingleLabel
 
 from .helpers import LOGS, checkpoint, curves, files, make_easy_folder, make_folder, rows, same_weights, summary
 
@@ -121,7 +122,7 @@ def test_averaged_weights_get_their_own_temperature_and_test_figures(fit, run, t
     for ref in ("best", "last"):
         model = load(ref).model
         images, labels = next(iter(ImageData(source, image_size=16).val_dataloader()))
-        assert model.temperature == Temperature()(model(images), labels)
+        assert model.temperature == Temperature(SingleLabel())(model(images), labels)
     assert f"loss {summary('version_0')['test_loss']:.4f}" in run("test", "--ckpt_path", "best")
 
 

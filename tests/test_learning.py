@@ -17,6 +17,7 @@ from project.model.optim import DEFAULT_LR, SCHEDULES, Schedule, build_optimizer
 from project.nets import transfer
 from project.nets.head import Head
 from project.spec import Spec
+from project.tasks import SingleLabel
 
 from .helpers import SMALL, rows, summary
 
@@ -243,7 +244,7 @@ def test_the_temperature_undoes_a_known_scaling(truth):
     torch.manual_seed(0)
     logits = 2 * torch.randn(8000, 10)
     labels = torch.distributions.Categorical(logits=logits).sample()
-    metric = Temperature()
+    metric = Temperature(SingleLabel())
     for part, part_labels in zip(logits.split(300), labels.split(300), strict=True):
         metric.update(part * truth, part_labels)
     assert metric.compute().item() == pytest.approx(truth, rel=0.05)
@@ -251,5 +252,5 @@ def test_the_temperature_undoes_a_known_scaling(truth):
 
 def test_a_few_right_answers_do_not_make_the_model_certain():
     logits = torch.tensor([[2.0, 0.0]] * 8)
-    temperature = Temperature()(logits, torch.zeros(8, dtype=torch.long))
+    temperature = Temperature(SingleLabel())(logits, torch.zeros(8, dtype=torch.long))
     assert (logits / temperature).softmax(1)[0, 0].item() == pytest.approx(0.9, abs=0.01)
