@@ -175,4 +175,4 @@ def aligned(header: list[str], rows: list[list]) -> str:
         ["-" if c is None else f"{c:.4g}" if isinstance(c, float) else str(c) for c in row] for row in [header, *rows]
     ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return "\n".join("  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in lines)

@@ -66,7 +66,7 @@ class Series:
         try:
             with exclusive(self.folder):
                 yield
-        except (SystemExit, KeyboardInterrupt):
+        except SystemExit, KeyboardInterrupt:
             line = shell_line(command, *arguments, "--name", self.name, *self.common)
             console.say(f"To go on with the {command}: {PROGRAM} {line}")
             raise

@@ -46,10 +46,10 @@ def trade_offs(validation: Findings, test: Findings | None) -> Iterator[TradeOff
         hits, false_alarms = (reaching(side, STEPS) for side in sides[0])
         precision = [
             (step, hit / (hit + false))
-            for step, hit, false in zip(STEPS, hits, false_alarms, strict=True)
+            for step, hit, false in zip(STEPS.tolist(), hits, false_alarms, strict=True)
             if hit + false
         ]
-        recalls = list(zip(STEPS, hits / len(positives), strict=True))
+        recalls = list(zip(STEPS.tolist(), hits / len(positives), strict=True))
         yield TradeOff(validation.classes[label], len(positives), precision, recalls, choices)
 
 

@@ -81,7 +81,7 @@ def _from_bytes(data: bytes, decoding: Decoding, memory: ExitStack) -> Decoded:
             if is_tiff and (depth.is_deep(image, data) or not tiff.is_plain(data)):
                 return _from_tiff(image, data, decoding, turn)
             return _from_image(image, data, decoding, turn)._replace(size=size)
-    except (Unreadable, MemoryError, Image.DecompressionBombError):
+    except Unreadable, MemoryError, Image.DecompressionBombError:
         raise
     except Exception:
         if decoding.format == 1:

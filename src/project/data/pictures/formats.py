@@ -69,7 +69,7 @@ def is_image(path: str | Path) -> bool:
         return True
     except UnidentifiedImageError:
         return is_heic(_start(Path(path)))
-    except (OSError, ValueError):  # text that happens to start like an image
+    except OSError, ValueError:  # text that happens to start like an image
         return False
     return True
 

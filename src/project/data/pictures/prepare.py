@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from .formats import Unreadable
 
 THREADS = min(os.cpu_count() or 1, 8)  # Pillow releases the GIL
 CHUNK = 64
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Prepared(NamedTuple):
@@ -30,7 +28,7 @@ class Prepared(NamedTuple):
     remark: str | None = None  # what of the file is not in its pixels
 
 
-def in_parallel(function: Callable[[Item], Result], inputs: Iterable[Item]) -> Iterator[Result]:
+def in_parallel[Item, Result](function: Callable[[Item], Result], inputs: Iterable[Item]) -> Iterator[Result]:
     """Like `map`, on several threads. It holds only a few results at a time."""
     remaining = iter(inputs)
     with ThreadPoolExecutor(THREADS) as pool:

@@ -81,7 +81,7 @@ def sub_folders(listing: Listing) -> Keys:
         return next((p for p in inner if not names.plain_split(p) and not names.is_called(p, names.FILLER)), "")
 
     folders = (item.rpartition(os.sep)[0] for item in listing.items)
-    return list(map(inside, folders, listing.labels))
+    return list(map(inside, folders, listing.labels, strict=True))
 
 
 def matches(listing: Listing, options: SourceOptions) -> Keys:

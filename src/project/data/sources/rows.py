@@ -56,7 +56,7 @@ def find_files(table: Table, first: Table, title: str, split_column: str) -> Fou
     if any(len(paths) > 1 for paths in found):  # the splits' folders may use the same names
         is_split = table.split or split_column in table.columns
         splits = columns.split_names(table, split_column) if is_split else [Path(table.name).stem] * len(found)
-        found = list(map(table.finder.in_split, found, map(names.table_split, splits)))
+        found = list(map(table.finder.in_split, found, map(names.table_split, splits), strict=True))
     return Found(written, found)
 
 
