@@ -1,30 +1,25 @@
-"""The baseline of photos.py: fastai's `fine_tune` with our default's net and size. Needs `pip install fastai`."""
+"""A peer for photos.py: fastai's `fine_tune` with our backbone, size and precision. It runs in fastai's environment."""
 
+import ctypes
 import json
+import platform
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
+import pandas as pd
 import torch
-import yaml
 from fastai.vision import all as fastai
-from torchmetrics.functional.classification import multiclass_calibration_error
-
-from project import nets
-from project.config import recipes
-from project.runs import hardware
 
 EPOCHS = 3  # after its one frozen epoch: as many passes over the images as ours
+RATES = [3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1, 3e-1]
 
 
 class Bf16(fastai.Callback):
     """fastai's own mixed precision needs CUDA, and without this our runs would have bf16 to themselves."""
 
     def before_batch(self) -> None:
-        self.context = torch.autocast(
-            "cpu", torch.bfloat16, self.training and hardware.best_precision("cpu") != "32-true"
-        )
+        self.context = torch.autocast("cpu", torch.bfloat16, enabled=self.training)
         self.context.__enter__()
 
     def after_pred(self) -> None:
@@ -42,37 +37,45 @@ class Clock(fastai.Callback):
         self.learn.seconds = getattr(self.learn, "seconds", 0) + time.perf_counter() - self.started
 
 
-def trained(folder: Path, rate: float) -> Any:
-    net = nets.find(yaml.safe_load(recipes.find("finetune").read_text())["model"]["net"])
-    size, has_val = net.data_options()["image_size"], (folder / "val").exists()
-    where = {"path": folder, "valid": "val"} if has_val else {"path": folder / "train", "valid_pct": 0.1}
-    transforms = {"item_tfms": fastai.Resize(size, "squish"), "batch_tfms": fastai.aug_transforms()}
+def trained(job: dict, rate: float) -> fastai.Learner:
+    rows = [(file, labels, split == "val") for split in ("train", "val") for file, labels in job[split]]
+    has_tags, labels = job["has_tags"], fastai.MultiCategoryBlock if job["has_tags"] else fastai.CategoryBlock
+    block = fastai.DataBlock(
+        (fastai.ImageBlock, labels(vocab=list(range(job["classes"])))),
+        get_x=lambda row: row.file,
+        get_y=lambda row: row.labels if has_tags else row.labels[0],
+        splitter=fastai.ColSplitter(),
+        item_tfms=fastai.Resize(job["image_size"], "squish"),
+        batch_tfms=fastai.aug_transforms(),
+    )
     fastai.set_seed(0)
-    loaders = fastai.ImageDataLoaders.from_folder(**where, **transforms, seed=0, bs=16, num_workers=0)
-    learner = fastai.vision_learner(loaders, net.name, img_size=size, metrics=fastai.accuracy, cbs=[Bf16(), Clock()])
+    loaders = block.dataloaders(pd.DataFrame(rows, columns=["file", "labels", "is_valid"]), bs=16, num_workers=0)
+    metric, callbacks = fastai.APScoreMulti() if has_tags else fastai.accuracy, [Clock(), *[Bf16()] * job["bf16"]]
+    learner = fastai.vision_learner(loaders, job["backbone"], img_size=job["image_size"], metrics=metric, cbs=callbacks)
     with learner.no_bar():
         learner.fine_tune(EPOCHS, rate)
     return learner
 
 
-def main(folder: str, scored: str, output: str, *rates: str) -> None:
-    hardware.reuse_freed_memory()
-    best, rate = None, 0.0
-    for candidate in map(float, rates):  # by its last validation accuracy
-        learner = trained(Path(folder), candidate)
-        if best is None or learner.final_record[-1] > best.final_record[-1]:
-            best, rate = learner, candidate
-    files, started = fastai.get_image_files(scored), time.perf_counter()
-    probabilities = best.get_preds(dl=best.dls.test_dl(files))[0].as_subclass(torch.Tensor)
-    seconds, labels = time.perf_counter() - started, torch.tensor([best.dls.vocab.o2i[f.parent.name] for f in files])
-    result = {
-        "accuracy": (probabilities.argmax(dim=1) == labels).float().mean().item(),
-        "images": len(files),
-        "calibration_error": multiclass_calibration_error(probabilities, labels, len(best.dls.vocab), 15).item(),
-        "images_a_second": len(files) / seconds,
-        "train_seconds": best.seconds,
-        "rate": rate,
-    }
+def search(job: dict) -> tuple[fastai.Learner, float, list[float]]:
+    """(the best by validation, its learning rate, those tried). It ends when the best has two worse neighbours."""
+    learners, wanted = {}, {RATES.index(1e-2)}
+    while wanted:
+        learners |= {index: trained(job, RATES[index]) for index in wanted}
+        best = max(learners, key=lambda index: (learners[index].final_record[-1], -learners[index].final_record[-2]))
+        wanted = {best - 1, best + 1} & set(range(len(RATES))) - learners.keys()
+    return learners[best], RATES[best], [RATES[index] for index in sorted(learners)]
+
+
+def main(job_file: str, output: str) -> None:
+    if platform.libc_ver()[0] == "glibc":  # as runs/hardware.py does for our runs
+        ctypes.CDLL(None).mallopt(-1, -1)
+        ctypes.CDLL(None).mallopt(-4, 0)
+    job = json.loads(Path(job_file).read_text())
+    learner, rate, tried = search(job)
+    loader, started = learner.dls.test_dl(pd.DataFrame({"file": job["scored"]})), time.perf_counter()
+    result = {"probabilities": learner.get_preds(dl=loader)[0].tolist(), "train_seconds": learner.seconds}
+    result |= {"predict_seconds": time.perf_counter() - started, "note": f"learning rate {rate}, of {tried}"}
     Path(output).write_text(json.dumps(result))
 
 

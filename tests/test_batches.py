@@ -34,6 +34,16 @@ def test_devices_share_out_each_image_once_in_equally_many_batches(seed):
     assert sorted(torch.cat([torch.cat(share) for share in shares]).tolist()) == list(range(size))
 
 
+@pytest.mark.parametrize(("max_batches", "length"), [(1, 5), (7, 7), (19, 19), (20, 20), (500, 20)])
+def test_short_epochs_show_every_image_before_any_comes_again(max_batches, length):
+    order = batches.TrainOrder(79, 4, 0, 0, batches.Placement(), max_batches)
+    epochs = [list(order) for _ in range(8)]
+    assert {len(order), *map(len, epochs)} == {length}
+    first, second = torch.cat([batch for epoch in epochs for batch in epoch])[:158].view(2, 79).tolist()
+    assert first != second
+    assert sorted(first) == sorted(second) == list(range(79))
+
+
 @pytest.mark.parametrize("flip", [True, False])
 def test_images_turn_round_each_epoch_unless_flip_is_off(run, monkeypatch, flip):
     epochs, step = [set(), set()], Classifier.training_step

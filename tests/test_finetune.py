@@ -20,6 +20,7 @@ from project.nets import kernels
 from .helpers import LOGS, assert_same_run, checkpoint, make_folder, same_weights, summary
 
 TINY = ["--model.net", "timm/test_resnet.r160_in1k", "--data.image_size", 32, "--trainer.max_epochs", 1]
+AS_STARTED = ["--model.lr", 1e-30, "--model.refit_head", "false"]  # the run ends with the weights that it began with
 
 
 def net_weights(run, which="last"):
@@ -65,7 +66,7 @@ def test_a_frozen_backbone_stays_as_published_and_needs_no_network_afterwards(ru
 
 
 def test_weights_start_a_new_run_with_a_new_head_only_for_other_classes(run, trained, photos):
-    still = ["--weights", trained, "--model.lr", "1e-30", "--model.freeze_backbone", "true", "--trainer.max_epochs", 1]
+    still = ["--weights", trained, *AS_STARTED, "--model.freeze_backbone", "true", "--trainer.max_epochs", 1]
     line = ["fit", "--name", "same", "--ckpt_path", "last", "--config", "finetune", "--data.source", photos, *still]
     assert "new head" not in run(*line)
     assert "nothing to train" in run(*line)
@@ -82,11 +83,10 @@ def test_weights_start_a_new_run_with_a_new_head_only_for_other_classes(run, tra
 def test_the_finetune_recipe_starts_from_the_hubs_weights(run, photos):
     run("fit", "--data.source", photos, "--trainer.max_epochs", 1)
     published = timm.create_model("vit_small_patch14_reg4_dinov2.lvd142m", pretrained=True).state_dict()
-    moved = {
-        key: (value - published[key]).abs().max() for key, value in net_weights("version_0").items() if "qkv" in key
-    }
+    weights = load("last").model.net.body.state_dict()
+    moved = {key: (value - published[key]).abs().max() for key, value in weights.items() if "qkv" in key}
     assert 0 == moved["blocks.0.attn.qkv.weight"] < moved["blocks.11.attn.qkv.weight"] < 3e-3
-    assert (load("best").spec.image_size, load("best").spec.resize) == (126, "squash")
+    assert (load("best").spec.image_size, load("best").spec.resize) == (154, "squash")
 
 
 def test_weights_after_an_edit_take_the_layers_that_fit_and_name_the_rest(run, trained, photos, monkeypatch):
@@ -104,7 +104,7 @@ def test_weights_with_an_added_class_keep_the_old_ones_by_name_and_learn_the_new
     for number in range(40):
         lines = np.random.default_rng(number).integers(256, size=(32, 1, 3), dtype=np.uint8).repeat(32, axis=1)
         Image.fromarray(lines).save(more / "bats" / f"{number}.png" if number < 20 else f"new-{number}.png")
-    output = run("fit", "--name", "still", "--weights", trained, "--data.source", more, "--model.lr", 1e-30)
+    output = run("fit", "--name", "still", "--weights", trained, "--data.source", more, *AS_STARTED)
     assert "Classes added: bats\nClasses dropped: dogs" in output
     assert torch.equal(net_weights("still")["7.weight"][1:], net_weights("done", "best")["7.weight"][[0, 2]])
     run("fit", "--weights", trained, "--data.source", more)
@@ -176,8 +176,7 @@ def test_the_head_is_fitted_before_the_first_step(run, hub):
             "--data.source",
             "set",
             *TINY,
-            "--model.lr",
-            1e-30,
+            *AS_STARTED,
             "--model.fit_head",
             fit_head,
         )

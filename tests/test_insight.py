@@ -89,9 +89,10 @@ def histogram_net(monkeypatch):
     return ["--model.net", "histogram", "--data.image_size", 64]
 
 
-def test_too_few_validation_images_give_no_flag(fit, squares, histogram_net):
+def test_too_few_validation_images_give_no_flag_and_the_reason(fit, run, squares, histogram_net):
     fit(*squares, *histogram_net, "--data.val_fraction", 0.05)
     assert load("best").predict(textures(1, seed=0))[0].unfamiliar is None
+    assert "12 validation images" in run("predict", "--ckpt_path", "best", "set/r/0.png")
 
 
 def test_other_images_are_unfamiliar_in_python_in_a_table_and_in_onnx(fit, run, squares, histogram_net):

@@ -253,4 +253,4 @@ def test_the_temperature_undoes_a_known_scaling(truth):
 def test_a_few_right_answers_do_not_make_the_model_certain():
     logits = torch.tensor([[2.0, 0.0]] * 8)
     temperature = Temperature(SingleLabel())(logits, torch.zeros(8, dtype=torch.long))
-    assert (logits / temperature).softmax(1)[0, 0].item() == pytest.approx(0.9, abs=0.01)
+    assert (logits / temperature).softmax(1)[0, 0].item() == pytest.approx(8.5 / 9, abs=0.005)

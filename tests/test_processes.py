@@ -63,6 +63,7 @@ def assert_scores_match_one_process(run, name):
 
 def test_two_processes_resume_exactly_and_count_odd_splits_once(run, trained_once):
     line = ["fit", "--data.source", trained_once / "photos", *SMALL, *LONG, *ddp(2), "--data.batch_size", 9]
+    line += ["--model.refit_head", "true"]
     output = finish(start(*line, "--name", "whole"))
     assert "5 val, 21 test" in output
     assert output.count("rounded from 9 to 8") == output.count("Epoch 1/") == 1

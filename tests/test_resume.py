@@ -86,6 +86,7 @@ def test_stopping_after_every_batch_changes_nothing(fit, interrupt):
         "--data.augment resized_crop,rotation,colour,vertical_flip,erasing,mixup,cutmix --model.layer_decay 0.8",
         "--data.image_size 24 --model.low_res_epochs 2",
         "--model.net lean-small",
+        "--model.refit_head true --data.max_batches 4",
     ],
 )
 def test_resume_is_exact_with(fit, interrupt, options):

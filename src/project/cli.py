@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from .data.sources.walk import HEAT_MAP_SUFFIX
 from .errors import PROGRAM, require
 from .logs import console
 from .model import heatmaps
+from .model.familiarity import why_no_flag
 from .predict import Prediction, Predictor
 from .runs import process, scoring
 from .runs.trainer import build_trainer
@@ -89,6 +91,8 @@ def predict(args: list[str]) -> None:
     require(not output or output.suffix.lower() in (".csv", ".json"), "--output must end in .csv or .json.")
     predictor = Predictor(options.ckpt_path, options.name, options.pixel_range, parse_thresholds(options.threshold))
     print(predictor.on_best_device(options.device).saved.describe())
+    if (output or predictor.model.flags_unfamiliar) and (reason := why_no_flag(predictor.model)):
+        print(reason, file=sys.stderr)
     if output and not options.overwrite:
         require_replaceable(output, OWN_OUTPUT, predictor.saved.path, predictor.saved.data)
     files = [file for path in options.paths for file in files_at(path)]

@@ -17,7 +17,7 @@ class Classifier(BaseClassifier):
 
     Args:
         spec: The classes, and the size and normalisation of the batches.
-        net: lean, lean-small, wide, fast, fast-small, fast-large, tutorial, resnet20, resnet18, or timm/NAME.
+        net: A name in nets.NETS, such as lean, wide, fast or resnet18; or timm/NAME, or pooled/NAME.
         optimizer: sgd, adamw, muon or muon-sgd. By default adamw for pretrained weights, and otherwise muon.
         lr: The peak learning rate. By default one that suits the optimizer and the weights.
         schedule: constant, linear, cosine, onecycle or plateau.

@@ -16,6 +16,8 @@ from ..internals import batches_done
 from ..spec import Batch, Spec
 from .source import Split
 
+MOST_EPOCHS_FOR_A_PASS = 4  # so that the recipes for photos show every image, however many there are
+
 
 class Placement(NamedTuple):
     """Where batches go: to one of a Trainer's devices, or with no Trainer to the CPU."""
@@ -38,7 +40,15 @@ class TrainOrder:
     It also works as a DataLoader's `batch_sampler`.
     """
 
-    def __init__(self, size: int, batch_size: int, min_batches: int, seed: int, placement: Placement) -> None:
+    def __init__(
+        self,
+        size: int,
+        batch_size: int,
+        min_batches: int,
+        seed: int,
+        placement: Placement,
+        max_batches: int | None = None,
+    ) -> None:
         self.size, self.seed, self.placement = size, seed, placement
         self.epoch, self.index_device = -1, torch.device("cpu")
         starts = list(range(0, size, batch_size))
@@ -46,19 +56,24 @@ class TrainOrder:
             starts.pop()  # BatchNorm needs two images on each device, so these join the batch before
         self.bounds = list(zip(starts, [*starts[1:], size], strict=True))
         self.passes = max(math.ceil(min_batches / len(self.bounds)), 1)
+        self.length = self.passes * len(self.bounds)
+        if max_batches and max_batches < len(self.bounds):
+            self.passes, self.length = 1, max(max_batches, math.ceil(len(self.bounds) / MOST_EPOCHS_FOR_A_PASS))
 
     def __len__(self) -> int:
-        return self.passes * len(self.bounds)
+        return self.length
 
     def __iter__(self) -> Iterator[Tensor]:
         # A generator: Lightning calls `iter` before it restores the position, and `next` after.
         trainer, rank, devices, device = self.placement
         self.epoch, done = (trainer.current_epoch, batches_done(trainer)) if trainer else (self.epoch + 1, 0)
         epoch, order = 0 if trainer and trainer.overfit_batches else self.epoch, None  # type: ignore[attr-defined]
+        # An epoch that is only a part of the set goes on with the pass that the one before it left.
+        first, shuffled_in = (epoch * len(self), 0) if len(self) < len(self.bounds) else (0, epoch)
         for batch in range(done, len(self)):
-            turn, position = divmod(batch, len(self.bounds))
+            turn, position = divmod(first + batch, len(self.bounds))
             if order is None or position == 0:
-                generator = torch.Generator().manual_seed(derive_seed(self.seed, 1, epoch, turn))
+                generator = torch.Generator().manual_seed(derive_seed(self.seed, 1, shuffled_in, turn))
                 order = torch.randperm(self.size, generator=generator).to(self.index_device)
             if trainer:  # in a loop of the user's own, the random state is theirs
                 reseed(derive_seed(self.seed, 2, epoch, batch, rank), device)
@@ -66,16 +81,20 @@ class TrainOrder:
             yield order[start + rank : stop : devices]
 
 
-def plan_order(size: int, batch_size: int, min_batches: int, seed: int, placement: Placement) -> TrainOrder:
+def plan_order(
+    size: int, batch_size: int, min_batches: int, max_batches: int | None, seed: int, placement: Placement
+) -> TrainOrder:
     """An order whose batches divide evenly among the devices. It says what it changed."""
     devices = placement.devices
     require(size >= devices, f"{size} training images are too few for {devices} devices.")
     rounded = max(round(batch_size / devices), 1) * devices
     if rounded != batch_size:
         print(f"Batch size rounded from {batch_size} to {rounded}, for {devices} devices.")
-    order = TrainOrder(size, rounded, min_batches, seed, placement)
+    order = TrainOrder(size, rounded, min_batches, seed, placement, max_batches)
     if order.passes > 1:
         print(f"This set is small, so each epoch goes over it {order.passes} times (--data.min_batches).")
+    if (part := len(order) / len(order.bounds)) < 1:
+        print(f"This set is large, so each epoch takes the next {part:.0%} of it (--data.max_batches).")
     return order
 
 

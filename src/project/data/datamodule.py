@@ -29,6 +29,7 @@ class ImageData(L.LightningDataModule):
         batch_size: The total over all devices, or auto for one that suits the number of images.
         max_batch_size: The batch size that auto means on a large source.
         min_batches: An epoch repeats a small set of your own until it has this many batches.
+        max_batches: An epoch takes only this many batches of a large set, but a quarter of it at least.
         shift: How many pixels a training crop may reach past the image's edge.
         augment: Any of resized_crop, rotation, colour, vertical_flip, erasing, mixup and cutmix.
         seed: Decides the order of the batches and their augmentation.
@@ -44,6 +45,7 @@ class ImageData(L.LightningDataModule):
         batch_size: Annotated[int | str, BATCH_SIZE] = 250,
         max_batch_size: Annotated[int, ABOVE_ZERO] = 250,
         min_batches: Annotated[int, NOT_NEGATIVE] = 50,
+        max_batches: Annotated[int | None, ABOVE_ZERO] = None,
         shift: Annotated[int, between(0, 15)] = 1,
         augment: Annotated[list[str] | str | None, KNOWN_AUGMENTATIONS] = None,
         seed: int = 0,
@@ -118,8 +120,9 @@ class ImageData(L.LightningDataModule):
         return self.spec.normalise(images), targets
 
     def train_order(self, size: int) -> TrainOrder:
-        min_batches = self.hparams.min_batches if self.loaded.source.may_repeat else 0
-        return plan_order(size, self.hparams.batch_size, min_batches, self.seed, Placement.of(self.trainer))
+        options, placement = self.hparams, Placement.of(self.trainer)
+        min_batches = options.min_batches if self.loaded.source.may_repeat else 0
+        return plan_order(size, options.batch_size, min_batches, options.max_batches, self.seed, placement)
 
     def eval_batches(self, name: str) -> EvalBatches:
         """This device's shard, with no padding, so that each image counts once."""

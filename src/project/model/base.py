@@ -14,7 +14,7 @@ from ..checks import ABOVE_ZERO, BELOW_ONE, FRACTION, FRACTIONS, NOT_NEGATIVE, c
 from ..data.trained_images import TrainedImages, same
 from ..errors import require, require_known
 from ..nets import kernels, transfer
-from ..nets.head import Head
+from ..nets.head import Head, Loss
 from ..scores import Scores
 from ..spec import Spec
 from ..storage import checkpoint
@@ -50,6 +50,7 @@ class BaseClassifier(L.LightningModule):
         train_sizes: Fractions of the image size to train at, each for an equal part of the run.
         pretrained: Whether a net that has pretrained weights starts from them.
         fit_head: Before fine-tuning, fit the head to its new classes on frozen features.
+        refit_head: After the last step, fit the head to the unaugmented training images.
         freeze_backbone: Train only the head.
         freeze_batchnorm: Keep BatchNorm's statistics. By default only when fine-tuning.
         freeze_mlps: Fine-tune a transformer's attention, and keep its MLP matrices.
@@ -61,6 +62,7 @@ class BaseClassifier(L.LightningModule):
 
     hparams: AttributeDict
     net: nn.Module
+    loss: Loss
     temperature: Tensor
     class_weights: Tensor
     thresholds: Tensor
@@ -82,6 +84,7 @@ class BaseClassifier(L.LightningModule):
         train_sizes: Annotated[list[float] | None, FRACTIONS] = None,
         pretrained: bool = True,
         fit_head: bool = True,
+        refit_head: bool = False,
         freeze_backbone: bool = False,
         freeze_batchnorm: bool | None = None,
         freeze_mlps: bool = False,
@@ -204,7 +207,7 @@ class BaseClassifier(L.LightningModule):
     # Lightning's hooks.
 
     def setup(self, stage: str) -> None:
-        callbacks.attach(self.trainer)
+        callbacks.attach(self.trainer, self.hparams.refit_head)
         device = self.trainer.strategy.root_device
         kernels.suit_device(self.net, device)
         starting.load_outside_net(self)

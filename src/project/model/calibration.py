@@ -17,7 +17,7 @@ class Temperature(Metric):
     candidates: Tensor
     count: Tensor
     label_loss: Tensor
-    uniform_loss: Tensor
+    wrong_loss: Tensor
 
     def __init__(self, task: Task) -> None:
         super().__init__()
@@ -25,7 +25,7 @@ class Temperature(Metric):
         self.register_buffer("candidates", torch.logspace(-1, 1, 161), persistent=False)  # 3% apart
         self.add_state("count", torch.tensor(0), dist_reduce_fx="sum")
         self.add_state("label_loss", torch.zeros_like(self.candidates), dist_reduce_fx="sum")
-        self.add_state("uniform_loss", torch.zeros_like(self.candidates), dist_reduce_fx="sum")
+        self.add_state("wrong_loss", torch.zeros_like(self.candidates), dist_reduce_fx="sum")
 
     def update(self, logits: Tensor, targets: Tensor) -> None:
         logits, labels = self.task.as_softmax(logits, targets)
@@ -33,10 +33,12 @@ class Temperature(Metric):
         at_once = max(2**22 // max(logits.numel(), 1), 1)  # all the candidates, unless there are very many classes
         normalisers = [(logits / part.view(-1, 1, 1)).logsumexp(dim=2) for part in self.candidates.split(at_once)]
         total = torch.cat(normalisers).sum(dim=1)
-        self.label_loss += total - logits[torch.arange(len(labels)), labels].sum() / self.candidates
-        self.uniform_loss += total - logits.mean(dim=1).sum() / self.candidates
+        of_labels = logits[torch.arange(len(labels)), labels].sum()
+        mean_of_others = (logits.sum() - of_labels) / max(logits.shape[1] - 1, 1)
+        self.label_loss += total - of_labels / self.candidates
+        self.wrong_loss += total - mean_of_others / self.candidates
 
     def compute(self) -> Tensor:
-        # Platt's smoothing: a few images, all of them right, are no reason for certainty.
-        doubt = 2 / (self.count + 2)
-        return self.candidates[torch.lerp(self.label_loss, self.uniform_loss, doubt).argmin()]
+        # A few images, all of them right, are no reason for certainty. Jeffreys' prior adds half a wrong one.
+        doubt = 0.5 / (self.count + 1)
+        return self.candidates[torch.lerp(self.label_loss, self.wrong_loss, doubt).argmin()]

@@ -15,6 +15,7 @@ from ..errors import require
 from ..nets import transfer
 from . import familiarity
 from .inputs import train_size
+from .refitting import RefitHead
 from .trainer_checks import image_data, require_task
 
 if TYPE_CHECKING:
@@ -111,12 +112,12 @@ class MeasureFamiliarity(L.Callback):
             model.familiar = familiarity.measure_on_loaders(model, trainer)
 
 
-def attach(trainer: L.Trainer) -> None:
+def attach(trainer: L.Trainer, refits_head: bool) -> None:
     """Add those that the Trainer lacks, after the user's and before any that saves.
 
     configure_callbacks would do the same, but a subclass that adds its own callbacks there would replace these.
     """
     present = trainer.callbacks  # type: ignore[attr-defined]
-    ours = (CheckImageSize, PrepareStep, LogReturnedLoss, MeasureFamiliarity)
+    ours = (CheckImageSize, PrepareStep, LogReturnedLoss, *[RefitHead] * refits_head, MeasureFamiliarity)
     index = next((index for index, callback in enumerate(present) if isinstance(callback, Checkpoint)), len(present))
     present[index:index] = [callback() for callback in ours if callback not in map(type, present)]

@@ -38,6 +38,14 @@ def similarity(features: Tensor, means: Tensor) -> Tensor:
     return (F.normalize(features.float()) @ means.to(features.device).float().T).amax(dim=1)
 
 
+def why_no_flag(model: "BaseClassifier") -> str | None:
+    if model.familiar:
+        return None
+    if not model.flags_unfamiliar:
+        return "`unfamiliar` is empty: it takes a pretrained net."
+    return f"`unfamiliar` is empty: it takes a finished run with {LEAST_VAL_IMAGES} validation images, or crossval."
+
+
 def sample_of(model: "BaseClassifier", split: Split, images: int) -> EvalBatches:
     return EvalBatches.of(split.some_of_each_class(images), model.spec, model.device)
 
@@ -106,5 +114,6 @@ def threshold(similarities: Tensor) -> Tensor:
     low, lowish, median = (similarities.kthvalue(math.ceil(q * len(similarities))).values for q in (0.05, 0.07, 0.5))
     # The margin allows for a small validation split, and for new images that differ a little more than it does.
     # Where a few validation images are odd themselves, it would let everything pass, so it has a floor.
-    margin = (MARGIN * (median - low)).clamp(min=LEAST_MARGIN)
+    widening = 2 if len(similarities) < 2 * LEAST_VAL_IMAGES else 1
+    margin = (widening * MARGIN * (median - low)).clamp(min=LEAST_MARGIN)
     return torch.maximum(low - margin, torch.minimum(lowish, FLOOR * median))

@@ -10,15 +10,19 @@ from PIL import Image
 from torch import Tensor
 
 from ..errors import require
+from ..nets.pooled import Pooled
 from .base import BaseClassifier
 
 
 def heat(model: BaseClassifier, images: Tensor, label: int | None = None) -> Tensor:
     """How much each pixel of normalised images speaks for a class, or their own label: [batch, size, size], 0 to 1."""
-    net, outputs = model.net, list[Tensor]()
+    is_pooled, outputs = isinstance(model.net, Pooled), list[Tensor]()
+    net = model.net.get_submodule("body") if is_pooled else model.net
     blocks, prefix = getattr(net, "blocks", None), getattr(net, "num_prefix_tokens", None)
     is_transformer = blocks is not None and prefix is not None
-    layers = [getattr(blocks[-1], "norm1", blocks[-1])] if blocks and is_transformer else list(net.modules())
+    layers = list(net.modules())
+    if blocks and is_transformer:  # a pooled head also reads the patches that go around the last attention
+        layers = [blocks[-2] if is_pooled else getattr(blocks[-1], "norm1", blocks[-1])]
     with ExitStack() as hooks, torch.enable_grad():
         for layer in layers:
             hooks.enter_context(layer.register_forward_hook(lambda layer, inputs, output: outputs.append(output)))

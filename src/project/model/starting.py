@@ -1,16 +1,19 @@
 """The weights that a Classifier starts with: pretrained, adapted to the data, or as its checkpoint has them."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import chain
 from os import PathLike
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .. import nets
 from ..checks import Options
 from ..data.batches import EvalBatches
 from ..data.loaded import LoadedData
+from ..data.source import Split
 from ..errors import InputError, require, some
 from ..nets import head, transfer
 from ..storage import checkpoint
@@ -21,9 +24,9 @@ from .inputs import train_size
 if TYPE_CHECKING:
     from .base import BaseClassifier
 
-Model = TypeVar("Model", bound="BaseClassifier")
 Weights = str | PathLike[str] | Checkpoint
 HEAD_FITTING_IMAGES = 2000
+HEAD_PENALTY = 2.5e-4  # a cautious head leaves the backbone more to learn
 # A checkpoint's key: the model's attribute.
 STORED_ATTRIBUTES = {
     "seen": "trained_images",
@@ -102,31 +105,48 @@ def adapt_to_data(model: "BaseClassifier", data: LoadedData) -> None:
     transfer.initialise(model.net, lambda: model.adapter(data.sample_pixels()))
     if model.hparams.balance_classes:
         model.class_weights = data.class_weights()
-    if model.hparams.fit_head and model.new_classes.any():
-        images = data.split("train").some_of_each_class(HEAD_FITTING_IMAGES)
-        device = model.trainer.strategy.root_device
-        fit_head(model, EvalBatches(images, 2 * model.spec.eval_batch_size, model.spec.eval_input, device))
+    if model.hparams.fit_head and model.new_classes.any() and head.can_be_fitted(model.find_head()):
+        fit_head(model, data.split("train").some_of_each_class(HEAD_FITTING_IMAGES))
 
 
-def fit_head(model: "BaseClassifier", batches: EvalBatches) -> None:
-    model.to(batches.device).eval()
-    model.adapter.train().train_size = train_size(model, step=0, epoch=0)  # the size that the first steps will see
-    bf16 = model.trainer.precision == "bf16-mixed"
-
-    def forward(images: Tensor) -> Tensor:
-        with torch.autocast(model.device.type, torch.bfloat16, enabled=bf16):
-            return model(images)
+def fit_head(model: "BaseClassifier", images: Split) -> None:
+    """Fit the rows of the new classes to the frozen features, so that the first steps don't distort those."""
 
     def loss(logits: Tensor, targets: Tensor) -> Tensor:
-        weights = model.task.image_weights(targets, model.class_weights.cpu())
+        weights = model.task.image_weights(targets, model.class_weights)
         return (model.task.losses(logits, targets, label_smoothing=0.1) * weights).sum() / len(logits)
 
-    head.fit_new_rows(model.find_head(), model.new_classes, forward, batches, loss)
+    with evaluating(model.to(model.trainer.strategy.root_device)):
+        model.adapter.train().train_size = train_size(model, step=0, epoch=0)  # the size that the first steps will see
+        features, targets = head_inputs(model, images)
+    head.fit_rows(model.find_head(), model.new_classes, features, targets, loss, HEAD_PENALTY)
     model.new_classes.fill_(False)
-    model.train()
 
 
-def restore(model_class: type[Model], saved: Checkpoint, strict: bool, changes: Options) -> Model:
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    modes = {layer: layer.training for layer in model.modules()}
+    model.eval()
+    yield
+    for layer, mode in modes.items():
+        layer.training = mode
+
+
+def head_inputs(model: "BaseClassifier", images: Split) -> tuple[list[Tensor], Tensor]:
+    """(what each layer of the head is given for the images, their targets), at the speed of training's precision."""
+    bf16 = model.trainer.precision == "bf16-mixed"
+    with ExitStack() as stack, torch.no_grad(), torch.compiler.set_stance("force_eager"):
+        stack.enter_context(torch.autocast(model.device.type, torch.bfloat16, enabled=bf16))
+        recorded = [stack.enter_context(head.recording(layer)) for layer in model.find_head().layers]
+        for batch, _ in EvalBatches(images, 2 * model.spec.eval_batch_size, model.spec.eval_input, model.device):
+            model(batch)
+    features = [torch.cat(parts or [torch.empty(0)]).float() for parts in recorded]
+    return features, images.targets().to(model.device)
+
+
+def restore[Model: "BaseClassifier"](
+    model_class: type[Model], saved: Checkpoint, strict: bool, changes: Options
+) -> Model:
     """The model that a checkpoint holds, built with no download."""
     options: Options = {**saved.model, **changes, "pretrained": False}
     try:

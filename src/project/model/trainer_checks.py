@@ -27,6 +27,7 @@ def check_trainer(model: "BaseClassifier") -> None:
     make_storable("model", options)
     make_storable("data", data.hparams if data else {})
     require(data or not options.balance_classes, "--model.balance_classes needs ImageData, to count the classes.")
+    require(data or not options.refit_head, "--model.refit_head needs ImageData, to get unaugmented images.")
     if not trainer.enable_validation or (data and "val" not in data.splits):
         require(
             (options.schedule, options.plateau_on) != ("plateau", "val_loss"),

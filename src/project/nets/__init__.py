@@ -10,8 +10,9 @@ from ..errors import require_known
 from ..spec import Spec
 from .architecture import Architecture, Constructor, Pretrained
 from .fast import fast
+from .pooled import PooledTimmNet
 from .resnet import resnet18, resnet20
-from .timm_net import PREFIX, TimmNet
+from .timm_net import TimmNet
 from .tutorial import tutorial
 
 # name: constructor(num_classes, image_size), or Pretrained(constructor(num_classes, image_size, pretrained))
@@ -31,9 +32,10 @@ ANY_SIZE = {"lean", "lean-small", "wide", "fast", "fast-small", "fast-large", "r
 
 
 def find(name: str) -> Architecture:
-    if name.startswith(PREFIX):
-        return TimmNet(name.removeprefix(PREFIX))
-    require_known("net", name, [*NETS, f"{PREFIX}NAME"])
+    for family in (TimmNet, PooledTimmNet):
+        if name.startswith(family.PREFIX):
+            return family(name.removeprefix(family.PREFIX))
+    require_known("net", name, [*NETS, f"{TimmNet.PREFIX}NAME", f"{PooledTimmNet.PREFIX}NAME"])
     row = NETS[name]
     architecture = row if isinstance(row, Pretrained) else Architecture(row)
     architecture.takes_low_res_epochs = architecture.takes_train_sizes = name in ANY_SIZE

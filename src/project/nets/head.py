@@ -1,7 +1,7 @@
-"""A net's head: finding it, recording the features that it is given, and fitting it before the rest trains."""
+"""A net's head: finding it, recording the features that it is given, and fitting it to them."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
@@ -9,12 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..spec import Batch
 from .fast import ScaledLinear
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # of logits and targets
 MAX_CLASSES = 2000  # to fit at once; the memory grows with their square
-PENALTY = 0.1  # on the squared weights, for standardised features. A cautious head leaves the backbone more to learn.
 NOT_FOUND = "Its head must be a module that the net calls on its features, with a row of weights for each class."
 
 
@@ -81,43 +79,43 @@ def recording(layer: nn.Module) -> Iterator[list[Tensor]]:
         yield features
 
 
-def fit_new_rows(
-    head: Head, is_new: Tensor, forward: Callable[[Tensor], Tensor], batches: Iterable[Batch], loss: Loss
+def can_be_fitted(head: Head) -> bool:
+    return head.is_linear and all(len(rows) <= MAX_CLASSES for rows in head.class_rows)
+
+
+def fit_rows(head: Head, chosen: Tensor, features: list[Tensor], targets: Tensor, loss: Loss, penalty: float) -> None:
+    """Logistic regression for the chosen classes, on what each of the head's layers is given.
+
+    The penalty is on the squared change of the weights, for features that are centred and of unit length on average.
+    """
+    for layer, inputs in zip(head.layers, features, strict=True):
+        if len(inputs) == len(targets) and isinstance(layer, nn.Linear | nn.Conv2d):  # an auxiliary branch may not run
+            _fit_layer(layer, chosen.to(targets.device), inputs, targets, loss, penalty)
+
+
+def _fit_layer(
+    layer: nn.Linear | nn.Conv2d, chosen: Tensor, features: Tensor, targets: Tensor, loss: Loss, penalty: float
 ) -> None:
-    """Logistic regression on the frozen features, for the new classes only (Kumar et al., 2022)."""
-    if not head.is_linear or len(is_new) > MAX_CLASSES:
-        return
-    labels = []
-    with ExitStack() as stack, torch.no_grad():
-        recorded = [stack.enter_context(recording(layer)) for layer in head.layers]
-        for images, batch_labels in batches:
-            forward(images)
-            labels.append(batch_labels.cpu())
-    for layer, features in zip(head.layers, recorded, strict=True):
-        if features and isinstance(layer, nn.Linear | nn.Conv2d):  # an auxiliary branch may not run
-            _fit_layer(layer, is_new, torch.cat(features).float().cpu(), torch.cat(labels), loss)
-
-
-def _fit_layer(layer: nn.Linear | nn.Conv2d, is_new: Tensor, features: Tensor, labels: Tensor, loss: Loss) -> None:
     gain = getattr(layer, "GAIN", 1.0)  # what the layer multiplies its result by
-    weight = layer.weight.detach().flatten(1).cpu()
-    bias = torch.zeros(len(weight)) if layer.bias is None else layer.bias.detach().cpu()
+    weight = layer.weight.detach().flatten(1)
+    bias = weight.new_zeros(len(weight)) if layer.bias is None else layer.bias.detach()
     known_logits = gain * F.linear(features, weight, bias)
     mean = features.mean(dim=0) * (layer.bias is not None)
-    std = (features - mean).std().clamp(min=1e-6)
-    standard = (features - mean) / std
+    standard = features - mean
+    length = standard.norm(dim=1).mean().clamp(min=1e-6)
+    standard /= length
     rows, offsets = torch.zeros_like(weight, requires_grad=True), torch.zeros_like(bias, requires_grad=True)
     optimizer = torch.optim.LBFGS([rows, offsets], max_iter=40, history_size=10, line_search_fn="strong_wolfe")
 
     def penalised_loss() -> Tensor:
         optimizer.zero_grad()
-        logits = known_logits + is_new * F.linear(standard, rows, offsets * (layer.bias is not None))
-        value = loss(logits, labels) + PENALTY * rows.square().sum()
-        value.backward()
+        logits = known_logits + chosen * F.linear(standard, rows, offsets * (layer.bias is not None))
+        value = loss(logits, targets) + penalty * rows.square().sum()
+        value.backward(inputs=[rows, offsets])  # a loss may have parameters of its own
         return value
 
     optimizer.step(penalised_loss)
     with torch.no_grad():
-        layer.weight += (rows / std / gain).view(layer.weight.shape).to(layer.weight.device)
+        layer.weight += (rows / length / gain).view(layer.weight.shape)
         if layer.bias is not None:
-            layer.bias += ((offsets - rows @ mean / std) / gain).to(layer.bias.device)
+            layer.bias += (offsets - rows @ mean / length) / gain

@@ -11,12 +11,13 @@ from . import kernels
 from .architecture import Pretrained, StateDict
 from .head import Head
 
-PREFIX = "timm/"
-DINOV2_SIZE = 126  # their own 518 pixels would take over 20 times as long
 TimmModel = Any  # timm's models have methods in common, but no base class that declares them
 
 
 class TimmNet(Pretrained):
+    PREFIX = "timm/"
+    DINOV2_SIZE = 126  # their own 518 pixels would take over 20 times as long
+
     def __init__(self, name: str) -> None:
         import timm
 
@@ -28,7 +29,7 @@ class TimmNet(Pretrained):
         except RuntimeError as error:
             raise InputError(unknown) from error
         assert published
-        size = DINOV2_SIZE if "dinov2" in name else published.input_size[-1]
+        size = self.DINOV2_SIZE if "dinov2" in name else published.input_size[-1]
         super().__init__(self.create, size, published.mean, published.std)
         patch = re.search(r"patch(\d+)", name)
         family = timm.model_entrypoint(name.partition(".")[0]).__module__.rpartition(".")[2]
@@ -51,7 +52,7 @@ class TimmNet(Pretrained):
             return super().download(num_classes, image_size)
         except Exception as error:  # the hub's client raises many types, with no common base
             raise InputError(
-                f"Could not get the pretrained weights of {PREFIX}{self.name}: {error}\n"
+                f"Could not get the pretrained weights of {self.PREFIX}{self.name}: {error}\n"
                 "To train from scratch instead, add --model.net fast or --model.pretrained false."
             ) from error
 

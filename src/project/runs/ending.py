@@ -4,6 +4,9 @@ import lightning as L
 from lightning.pytorch.callbacks import Checkpoint, Timer
 
 from .. import internals
+from ..logs.history import History
+from ..model.base import BaseClassifier
+from ..model.refitting import RefitHead
 
 LIMITS = ("max_epochs", "max_steps", "max_time")
 
@@ -32,12 +35,19 @@ def ended_by(trainer: L.Trainer, epochs: int | None = None) -> str | None:
 class FinalValidation(Checkpoint):
     """It is a Checkpoint only so that Lightning calls it after EarlyStopping has had its say."""
 
-    validated_at = -1
+    def __init__(self, history: History) -> None:
+        self.history, self.validated_at = history, -1
 
     def on_validation_end(self, trainer: L.Trainer, model: L.LightningModule) -> None:
         if not trainer.sanity_checking:
             self.validated_at = trainer.global_step
 
-    def on_train_epoch_end(self, trainer: L.Trainer, model: L.LightningModule) -> None:
-        if limit_reached(trainer) and trainer.enable_validation and self.validated_at != trainer.global_step:
+    def on_train_epoch_end(self, trainer: L.Trainer, model: BaseClassifier) -> None:
+        if not limit_reached(trainer):
+            return
+        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+            if isinstance(callback, RefitHead):  # it can't foresee an early end
+                self.history.start_clock()
+                self.validated_at = -1 if callback.refit(trainer, model) else self.validated_at
+        if trainer.enable_validation and self.validated_at != trainer.global_step:
             internals.validate_now(trainer)

@@ -89,7 +89,14 @@ def attach_callbacks(
     callbacks = trainer.callbacks  # type: ignore[attr-defined]
     users = [type(c).__name__ for c in callbacks if not isinstance(c, ProgressBar | ModelSummary | Timer)]
     callbacks += [hardware.CpuTuning(), ResumeState(users), MeasureFamiliarity(at_each_validation=False)]
-    callbacks += [summary, Forecast(), FinalValidation(), DivergenceGuard(), history, saver]  # called in this order
+    callbacks += [
+        summary,
+        Forecast(),
+        FinalValidation(history),
+        DivergenceGuard(),
+        history,
+        saver,
+    ]  # called in this order
     internals.take_over(trainer)
     return saver, summary
 

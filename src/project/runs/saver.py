@@ -18,6 +18,7 @@ from .ending import limit_reached
 from .signals import StopRequest, handling
 
 SAVE_EVERY_SECONDS = 60.0
+PLANNED = ("max_epochs", "max_steps")
 Best = dict[str, float] | None  # the step and the metrics of best.ckpt
 
 
@@ -67,6 +68,8 @@ class Saver(Checkpoint):
         row = self.history.rows[-1]
         never_validated = not of_split("val", self.best or {})
         is_best = self.improves(row) if self.validated_at == trainer.global_step else never_validated
+        # A few validation images can't tell two epochs apart, and the one with the refitted head is the better bet.
+        is_best |= model.hparams["refit_head"] and not model.hparams["monitor"] and limit_reached(trainer) in PLANNED
         if is_best:
             self.best = {"step": trainer.global_step, **row}
         # best.ckpt first: after a kill between the two, the resumed run writes it again.

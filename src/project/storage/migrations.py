@@ -42,8 +42,8 @@ def from_format_2(contents: Contents) -> Contents:
     return {"flags_unfamiliar": True} | with_defaults(
         contents,
         spec={"task": "single_label"},
-        hyper_parameters={"monitor": None, "monitor_mode": None},
-        datamodule_hyper_parameters={"find_groups": True} | dict.fromkeys(unset),
+        hyper_parameters={"monitor": None, "monitor_mode": None, "refit_head": False},
+        datamodule_hyper_parameters={"find_groups": True, "max_batches": None} | dict.fromkeys(unset),
     )
 
 
