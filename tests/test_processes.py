@@ -44,6 +44,11 @@ def test_each_signal_in_turn_leaves_the_result_unchanged(fit, run, photos):
     assert_same_run("whole", "stopped")
 
 
+def test_nothing_follows_a_commands_own_output(trained, photos):
+    output = finish(start("predict", "--ckpt_path", trained, photos / "cats" / "0.png"))
+    assert re.fullmatch(r".*0\.png: \w+ [\d.]+%", output.splitlines()[-1])
+
+
 def test_a_second_ctrl_c_quits_at_once(fit, monkeypatch):
     monkeypatch.setattr(
         Classifier, "on_before_backward", lambda *args: [signal.raise_signal(signal.SIGINT) for _ in "12"]

@@ -1,7 +1,6 @@
 """The command table. A command's module is imported only when it runs, so that --help is instant."""
 
 import argparse
-import gc
 import importlib
 import os
 import signal
@@ -51,8 +50,6 @@ def main(args: list[str]) -> int:
         # An exception thrown into torch's import can abort Python, and there is nothing to save yet.
         with handling(lambda number: os._exit(128 + number)), collector_paused():
             module = importlib.import_module(f".{COMMANDS[command][0]}", __package__)
-            if __name__ == "__main__":  # the process is ours, so no later collection need look at these objects
-                gc.freeze()
         with handling(lambda number: sys.exit(128 + number)):
             run = getattr(module, command)(args[1:])
         if command == "fit" and run:
