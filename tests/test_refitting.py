@@ -11,6 +11,8 @@ from torch.utils.data import DataLoader, TensorDataset
 from project import Classifier, ImageData, Spec, load
 from project.errors import InputError
 from project.model.heatmaps import heat
+from project.model.refitting import penalty
+from project.nets import head
 
 from .helpers import checkpoint, make_easy_folder, make_tagged, rows, same_weights, stock, summary, write_flags
 
@@ -49,6 +51,11 @@ def test_however_a_run_ends_its_figures_describe_the_refitted_model(fit, run, ea
 def test_it_needs_no_validation(fit, easy, options):
     fit(*easy, *REFIT, *STILL, "--data.val_fraction", 0, *options)
     assert training_loss() < 0.2
+
+
+@pytest.mark.parametrize("check", ["--trainer.fast_dev_run=true", "--trainer.overfit_batches=1"])
+def test_a_quick_check_skips_it(fit, check):
+    assert "Fitting the head" not in fit(*REFIT, check)
 
 
 def test_validation_images_never_reach_the_head(fit, easy):
@@ -91,6 +98,16 @@ def test_it_minimises_the_users_own_loss(fit, edit, easy):
 
     fit(*easy, *REFIT, *STILL)
     assert summary("version_0")["val_acc"] == 0
+
+
+def test_with_many_images_it_does_not_memorise_wrong_labels():
+    labels, layer = torch.arange(2000) % 2, torch.nn.Linear(1000, 2)
+    features = torch.randn(2000, 1000) + 0.08 * (2 * labels[:, None] - 1)
+    layer.weight.data = torch.tensor([[-0.02], [0.02]]).repeat(1, 1000)  # as good as a head can be: 99% right
+    noisy = (labels ^ (torch.rand(2000) < 0.15))[:1000]
+    found = head.Head(layers=[layer])
+    head.fit_rows(found, torch.ones(2, dtype=torch.bool), [features[:1000]], noisy, F.cross_entropy, penalty(noisy, 2))
+    assert (layer(features[1000:]).argmax(dim=1) == labels[1000:]).float().mean() > 0.93
 
 
 def test_it_fits_tags(fit):

@@ -20,7 +20,16 @@ if TYPE_CHECKING:
     from .base import BaseClassifier
 
 MOST_IMAGES = 20_000  # their features are held in memory
-PENALTY = 0.001  # on the squared weights, beside the loss summed over the images
+
+
+def penalty(targets: Tensor, classes: int) -> float:
+    """On the squared change of the weights, beside the mean loss.
+
+    Beside the summed loss, it rises from 0.001 at 50 images a class to 1 at 500. With that many, training has fitted
+    the head well, and a free fit would only memorise the wrong labels.
+    """
+    per_class = len(targets) / (classes if targets.ndim == 1 else 2)  # a tag is a problem of two classes
+    return min(max(per_class / 500, 0.1), 1) ** 3 / targets.numel()
 
 
 def is_last_step(trainer: L.Trainer) -> bool:
@@ -42,15 +51,16 @@ class RefitHead(L.Callback):
     def refit(self, trainer: L.Trainer, model: "BaseClassifier") -> bool:
         """Returns whether the model has changed."""
         found, data = model.find_head(), image_data(trainer)
-        if self.trained_head or not data or not head.can_be_fitted(found):
+        is_only_a_check = trainer.fast_dev_run or trainer.overfit_batches  # type: ignore[attr-defined]
+        if self.trained_head or is_only_a_check or not data or not head.can_be_fitted(found):
             return False
         images = data.loaded.split("train").some_of_each_class(MOST_IMAGES)
         print(f"Fitting the head to {len(images):,} training images at full size (--model.refit_head).")
         with evaluated_weights(trainer, model), starting.evaluating(model):
             self.trained_head = copy_of_head(model)
             features, targets = starting.head_inputs(model, images)
-            every_class, losses_per_image = torch.ones(len(model.spec.classes), dtype=torch.bool), targets[0].numel()
-            head.fit_rows(found, every_class, features, targets, model.loss, PENALTY / len(images) / losses_per_image)
+            every_class = torch.ones(len(model.spec.classes), dtype=torch.bool)
+            head.fit_rows(found, every_class, features, targets, model.loss, penalty(targets, len(every_class)))
             set_head(model, trainer.strategy.broadcast(copy_of_head(model)))  # BatchNorm differs between devices
         return True
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
+from tqdm import tqdm
 
 from .. import nets
 from ..checks import Options
@@ -135,10 +136,11 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 def head_inputs(model: "BaseClassifier", images: Split) -> tuple[list[Tensor], Tensor]:
     """(what each layer of the head is given for the images, their targets), at the speed of training's precision."""
     bf16 = model.trainer.precision == "bf16-mixed"
+    batches = EvalBatches(images, 2 * model.spec.eval_batch_size, model.spec.eval_input, model.device)
     with ExitStack() as stack, torch.no_grad(), torch.compiler.set_stance("force_eager"):
         stack.enter_context(torch.autocast(model.device.type, torch.bfloat16, enabled=bf16))
         recorded = [stack.enter_context(head.recording(layer)) for layer in model.find_head().layers]
-        for batch, _ in EvalBatches(images, 2 * model.spec.eval_batch_size, model.spec.eval_input, model.device):
+        for batch, _ in tqdm(batches, disable=None if model.trainer.progress_bar_callback else True, leave=False):
             model(batch)
     features = [torch.cat(parts or [torch.empty(0)]).float() for parts in recorded]
     return features, images.targets().to(model.device)

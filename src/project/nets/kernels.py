@@ -10,12 +10,13 @@ MAX_SIZE_FOR_PLAIN_ATTENTION = 256  # its memory grows with the fourth power of 
 class TokenLinear(nn.Linear):
     """As a 1x1 convolution, torch gives the product to oneDNN. Its usual library is slow in fp32 on some AMD CPUs.
 
-    Training doesn't use it, because oneDNN's backward pass is up to four times slower with AVX2.
+    A layer that learns doesn't use it, because with AVX2 oneDNN takes three times as long for the weights' gradient.
     """
 
     def forward(self, x: Tensor) -> Tensor:
         is_cpu_fp32 = x.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
-        if not is_cpu_fp32 or torch.is_grad_enabled() or x.ndim < 3 or not x.numel() or torch.compiler.is_compiling():
+        is_learning = torch.is_grad_enabled() and any(parameter.requires_grad for parameter in self.parameters())
+        if not is_cpu_fp32 or is_learning or x.ndim < 3 or not x.numel() or torch.compiler.is_compiling():
             return super().forward(x)
         column = x.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)  # of tokens, channels last
         # Dilation changes nothing at 1x1, but without it a single thread would not get oneDNN.
