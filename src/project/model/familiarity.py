@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 TRAIN_IMAGES, VAL_IMAGES = 200, 500  # about as many are measured, and two of each class at least
 LEAST_VAL_IMAGES = 12  # a threshold from fewer often flags more than a tenth of ordinary images
 MARGIN = 0.5  # of the distance from the median similarity down to its 5th percentile
-LEAST_MARGIN = 0.01  # so that rounding can't flag anything, if the validation images are all alike
+LEAST_MARGIN = 0.03  # validation images can be more alike than later ones will be, as from one day or camera
 FLOOR = 0.4  # of the median similarity
 
 
