@@ -11,7 +11,7 @@ $(READY): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14))' || \
 	  { echo "This needs Python 3.14. Install it, or name it, as in: make PYTHON=/opt/python/bin/python3"; exit 1; }
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable ".[heic,hub,onnx,sweep,dev]"
+	$(BIN)/python -m pip install --editable ".[heic,hub,onnx,serve,sweep,dev]"
 	@touch $@
 
 demo: $(READY) ## Train on generated shapes, with no download

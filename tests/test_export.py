@@ -1,26 +1,37 @@
 import re
+import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
 from project import load, nets
 
-from .helpers import REPOSITORY
+from .helpers import REPOSITORY, SMALL, make_easy_folder, make_folder, make_tagged, write_flags
 
 export = pytest.importorskip("project.extras.export")
+int8, onnx, onnxruntime = map(pytest.importorskip, ["project.extras.export.int8", "onnx", "onnxruntime"])
+INT8 = ["export", "--ckpt_path", "best", "--output", "small.onnx", "--quantize", "int8"]
+TRANSFORMER = ["--model.net", "pooled/test_vit.r160_in1k", "--data.image_size", 32, "--model.pretrained", "false"]
 
 
 def run_the_docs_example(file):
-    blocks = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs" / "predict.md").read_text("utf-8"), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs" / "export.md").read_text("utf-8"), re.DOTALL)
     (example,), variables = [block for block in blocks if "onnxruntime" in block], {}
     exec(example.replace('"photo.jpg"', repr(str(file))), variables)
     return variables
 
 
+def operators(file):
+    return {node.op_type for node in onnx.load(file).graph.node}
+
+
 def assert_the_docs_example_agrees_with_predict(run, photos):
-    run("export", "--ckpt_path", "best", "--output", "model.onnx")
+    output = run("export", "--ckpt_path", "best", "--output", "model.onnx")
+    assert re.search(rf"{Path('model.onnx').stat().st_size / 1e6:.1f} MB, and [\d.]+ ms for one image", output)
+    assert "Resize" not in operators("model.onnx")
     assert [path.name for path in Path().glob("*model.onnx*")] == ["model.onnx"]
     assert str(REPOSITORY).encode() not in Path("model.onnx").read_bytes()
     predictor = load("best")
@@ -77,3 +88,67 @@ def test_a_checkpoint_without_its_training_state(run, trained, photos):
     assert "Starting from" in run("fit", "--weights", "model.ckpt", "--data.source", photos, "--trainer.max_epochs", 1)
     assert "holds only weights" in run("fit", "--ckpt_path", "model.ckpt", status=2)
     assert "would be lost" in run("export", "--ckpt_path", "model.ckpt", "--output", whole, status=2)
+
+
+def outputs_of(file, folder):
+    pixels = np.concatenate([pixels for _, _, pixels in load("best").batches(folder)])
+    session = onnxruntime.InferenceSession(file)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, {"image": pixels}), strict=True)), session.get_modelmeta()
+
+
+@pytest.mark.parametrize(
+    ("net", "integer_operator", "times_smaller"),
+    [
+        (["--model.net", "lean"], "QuantizeLinear", 3),
+        pytest.param(TRANSFORMER, "MatMulInteger", 2, marks=pytest.mark.slow),  # so small that its graph counts
+    ],
+)
+def test_int8_is_smaller_and_keeps_the_answers_and_the_interface(
+    run, monkeypatch, net, integer_operator, times_smaller
+):
+    photos = make_easy_folder(Path("easy"))
+    run("fit", "--data.source", photos, *SMALL, *net, "--model.optimizer", "adamw", "--trainer.max_epochs", 4)
+    run("export", "--ckpt_path", "best", "--output", "model.onnx", "--threshold", "dark=0.4")
+    assert "Resize" not in operators("model.onnx")
+    expected, metadata = outputs_of("model.onnx", photos)
+    for least, method in [(100, "weights alone"), (48, "weights and activations")]:
+        monkeypatch.setattr(export, "LEAST_IMAGES_FOR_ACTIVATIONS", least)
+        output = run(*INT8, "--threshold", "dark=0.4")
+        assert f"on 4 validation and 44 training images.\nWith int8 {method}, 48 of the 48 keep" in output
+        assert (integer_operator in operators("small.onnx")) == (least == 48)
+        assert Path("model.onnx").stat().st_size > times_smaller * Path("small.onnx").stat().st_size
+        actual, own_metadata = outputs_of("small.onnx", photos)
+        assert list(actual) == list(expected)
+        assert (actual["predicted"] == expected["predicted"]).all()
+        assert actual["probabilities"] == pytest.approx(expected["probabilities"], abs=0.05)
+        assert own_metadata.custom_metadata_map == metadata.custom_metadata_map
+
+
+def test_int8_that_changes_answers_falls_back_and_then_writes_nothing(run, fit, monkeypatch):
+    def scrambled(original, images=None):
+        model = onnx.load_from_string(original)
+        for tensor in (tensor for tensor in model.graph.initializer if len(tensor.dims) == 4):
+            tensor.raw_data = np.random.default_rng(0).permutation(np.frombuffer(tensor.raw_data, "f")).tobytes()
+        return model.SerializeToString()
+
+    fit("--data.source", write_flags("set/all.csv", make_tagged("set")))
+    monkeypatch.setattr(export, "LEAST_IMAGES_FOR_ACTIVATIONS", 1)
+    monkeypatch.setattr(int8, "with_activations", scrambled)
+    assert "weights alone" in run(*INT8)
+    written = Path("small.onnx").read_bytes()
+    monkeypatch.setattr(int8, "weights_only", scrambled)
+    assert "below 97%, so nothing was written" in run(*INT8, status=2)
+    assert Path("small.onnx").read_bytes() == written
+
+
+def test_int8_asks_for_images_when_the_runs_own_are_gone(run, fit):
+    fit("--data.source", make_easy_folder(Path("easy")))
+    shutil.move("easy", "moved")
+    assert "--images" in run(*INT8, status=2)
+    make_folder(Path("none"), {"empty": 0})
+    assert "no readable images in none" in run(*INT8, "--images", "none", status=2)
+    Path("moved/broken.jpg").touch()
+    assert "on 48 images in moved (1 more can't be read)" in run(*INT8, "--images", "moved")
+    assert "ends in .onnx" in run(*INT8, "--output", "small.ckpt", status=2)
+    assert "only for checking" in run(*INT8[:-2], "--images", "moved", status=2)

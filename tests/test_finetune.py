@@ -71,7 +71,7 @@ def test_weights_start_a_new_run_with_a_new_head_only_for_other_classes(run, tra
     assert "new head" not in run(*line)
     assert "nothing to train" in run(*line)
     assert same_weights(net_weights("same"), net_weights("done", "best"))
-    others = make_folder(Path("others"), {"ants": 5, "bees": 5, "cats": 5}, seed=7)
+    others = make_folder(Path("others"), {"ants": 5, "bees": 5, "bats": 5}, seed=7)
     assert "new head" in run("fit", "--name", "other", "--data.source", others, *still)
     before, after = net_weights("done", "best"), net_weights("other")
     assert [key for key in before if not torch.equal(before[key], after[key])] == list(before)[-2:]

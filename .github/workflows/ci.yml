@@ -24,7 +24,7 @@ jobs:
           cache: pip
       - if: runner.os == 'Linux'
         run: pip install torch torchvision --index-url https://download.pytorch.org/whl/cpu
-      - run: pip install --editable ".[heic,hub,onnx,sweep,dev]"
+      - run: pip install --editable ".[heic,hub,onnx,serve,sweep,dev]"
       - run: ruff check .
       - run: ruff format --check .
       - run: mypy

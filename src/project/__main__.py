@@ -25,6 +25,7 @@ COMMANDS = {
 if (Path(__file__).parent / "extras" / "__init__.py").exists():
     COMMANDS |= {
         "export": ("extras.export", "write a model as one ONNX file, or as a small checkpoint"),
+        "serve": ("extras.serve", "try a model in a browser, or call it over HTTP"),
         "report": ("extras.report", "write a page that shows what a run gets wrong"),
         "audit": ("extras.audit", "find wrong labels, copies and odd images in a data set"),
         "compare": ("extras.compare", "print a table of runs"),

@@ -51,7 +51,8 @@ def score(command: str, split: str, args: list[str]) -> None:
         assert plan.saved
         print(plan.saved.describe())
         trainer = build_trainer(plan.trainer_arguments())
-        print(console.results_lines(*scoring.score(plan.saved, split, plan.config.data.as_dict(), trainer)))
+        results, split = scoring.score(plan.saved, split, plan.config.data.as_dict(), trainer)
+        print(*console.recall_lines(results.get("recalls", {})), console.results_lines(results, split), sep="\n")
 
 
 def checkpoint_parser(command: str, description: str | None) -> argparse.ArgumentParser:
@@ -70,14 +71,8 @@ def number_list(text: str) -> list[float]:
     return [float(number) for number in text.strip("[] ").split(",")]
 
 
-def predict(args: list[str]) -> None:
-    """Classify image files, and the images in folders."""
-    parser = checkpoint_parser("predict", predict.__doc__)
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="an image, or a folder to search at any depth")
-    parser.add_argument("--top_k", type=int, default=1, metavar="K", help="how many of the likeliest classes to give")
-    parser.add_argument("--output", type=Path, metavar="FILE", help="write a .csv or .json file instead of printing")
+def add_predictor_options(parser: argparse.ArgumentParser) -> None:
     add_device_option(parser)
-    parser.add_argument("--heatmaps", type=Path, metavar="DIR", help="also write pictures of where the model looked")
     parser.add_argument(
         "--data.pixel_range",
         dest="pixel_range",
@@ -85,12 +80,27 @@ def predict(args: list[str]) -> None:
         metavar="[BLACK,WHITE]",
         help="for files of more than 8 bits, if training had none",
     )
+
+
+def predictor_for(options: argparse.Namespace) -> Predictor:
+    predictor = Predictor(options.ckpt_path, options.name, options.pixel_range, parse_thresholds(options.threshold))
+    print(predictor.on_best_device(options.device).saved.describe())
+    return predictor
+
+
+def predict(args: list[str]) -> None:
+    """Classify image files, and the images in folders."""
+    parser = checkpoint_parser("predict", predict.__doc__)
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="an image, or a folder to search at any depth")
+    parser.add_argument("--top_k", type=int, default=1, metavar="K", help="how many of the likeliest classes to give")
+    parser.add_argument("--output", type=Path, metavar="FILE", help="write a .csv or .json file instead of printing")
+    parser.add_argument("--heatmaps", type=Path, metavar="DIR", help="also write pictures of where the model looked")
+    add_predictor_options(parser)
     add_overwrite_option(parser)
     options = parser.parse_intermixed_args(args)
     output = options.output and options.output.expanduser()
     require(not output or output.suffix.lower() in (".csv", ".json"), "--output must end in .csv or .json.")
-    predictor = Predictor(options.ckpt_path, options.name, options.pixel_range, parse_thresholds(options.threshold))
-    print(predictor.on_best_device(options.device).saved.describe())
+    predictor = predictor_for(options)
     if (output or predictor.model.flags_unfamiliar) and (reason := why_no_flag(predictor.model)):
         print(reason, file=sys.stderr)
     if output and not options.overwrite:
@@ -100,7 +110,7 @@ def predict(args: list[str]) -> None:
     failures: list[Prediction] = []
     results = collecting_failures(predictor.stream(files, options.top_k), failures)
     if output:
-        write(output, results, min(options.top_k, len(predictor.spec.classes)), predictor.model.task.columns)
+        write(output, predictor.columns(options.top_k), (predictor.row(result, options.top_k) for result in results))
         print(f"Wrote {output}")
     else:
         for result in results:
@@ -139,12 +149,8 @@ def collecting_failures(results: Iterator[Prediction], failures: list[Prediction
         yield result
 
 
-def write(output: Path, results: Iterator[Prediction], top_k: int, task_columns: Iterable[str]) -> None:
+def write(output: Path, columns: list[str], rows: Iterable[dict[str, object]]) -> None:
     """Write row by row, so that memory stays flat."""
-    columns = ["path", "label", "probability", "error"]
-    columns += [f"{name}_{rank}" for rank in range(2, top_k + 1) for name in ("label", "probability")]
-    columns += [*task_columns, "unfamiliar"]
-    rows = ({column: row.get(column) for column in columns} for row in map(Prediction.row, results))
     if output.suffix.lower() == ".csv":
         write_csv(output, columns, rows)
         return

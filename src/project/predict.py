@@ -124,6 +124,16 @@ class Predictor(torch.nn.Module):
         labels = tuple(self.classes[label] for label in sorted(predicted.nonzero()[0], key=lambda one: -values[one]))
         return Prediction(path, *top[0], top=top, unfamiliar=unfamiliar, labels=labels, probabilities=probabilities)
 
+    def columns(self, top_k: int) -> list[str]:
+        """Those of `predict`'s files, and of `serve`'s answers."""
+        ranks = range(2, min(top_k, len(self.classes)) + 1)
+        others = [f"{name}_{rank}" for rank in ranks for name in ("label", "probability")]
+        return ["path", "label", "probability", "error", *others, *self.model.task.columns, "unfamiliar"]
+
+    def row(self, prediction: Prediction, top_k: int) -> dict[str, object]:
+        values = prediction.row()
+        return {column: values.get(column) for column in self.columns(top_k)}
+
     def embed(self, inputs: Input | Iterable[Input]) -> Tensor:
         """The features that the head is given for each picture, [pictures, features], on the CPU."""
         no_features = f"There are no embeddings for {self.model.hparams.net}. {NOT_FOUND}"

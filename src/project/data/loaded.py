@@ -1,10 +1,10 @@
 """What reading and splitting a source gives. Training, scoring and `audit` all start from this."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from ..errors import InputError, some
+from ..errors import InputError, require, some
 from ..spec import Spec
 from ..tasks import TASKS
 from . import trained_images
@@ -42,6 +42,17 @@ class LoadedData:
         if name in self.emptied:
             raise InputError(f"The model has trained on all the {TITLES[name]} images, so none is left to score.")
         raise InputError(f"The data has no {TITLES[name]} split{', and none was held out' if name == 'val' else ''}.")
+
+    def for_classes_of(self, model: Spec, scored: str) -> "LoadedData":
+        """Without the classes that follow a model's own. A note counts their images in the split that is scored."""
+        known, noun = len(model.classes), TASKS[model.task].noun
+        counts = self.split(scored).class_counts(len(self.spec.classes)).tolist()
+        new = some([f"{name} ({n:,})" for name, n in zip(self.spec.classes[known:], counts[known:], strict=True)], 100)
+        note = f"Left out the {noun} that the model doesn't know, with this many {TITLES[scored]} images: {new}"
+        splits = {name: kept for name, split in self.splits.items() if (kept := split.of_first_classes(known))}
+        require(scored in splits, f"{note}. No image is left to score.")
+        unrelated = {name: split.of_first_classes(known) for name, split in self.unrelated.items()}
+        return replace(self, spec=model, splits=splits, unrelated=unrelated, notes=[*self.notes, note])
 
     def class_counts(self, split: str) -> Tensor:
         return self.splits[split].class_counts(len(self.spec.classes))

@@ -109,7 +109,12 @@ def load_to_score(options: SourceOptions, saved: Checkpoint, split: str) -> tupl
     if split == "test" and split not in source.splits:
         source.notes.append("There is no test split, so these are validation figures.")
         split = "val"
-    return split_source(source, saved.spec, options, saved.trained_images, saved.trained_images), split
+    known = set(saved.spec.classes)
+    new = [name for name in source.classes if name not in known] if known & set(source.classes) else []
+    # New classes take part in splitting, so a hold-out is the one that a model trained on them gets.
+    spec = replace(saved.spec, classes=(*saved.spec.classes, *new))
+    data = split_source(source, spec, options, saved.trained_images, saved.trained_images)
+    return data.for_classes_of(saved.spec, split) if new else data, split
 
 
 def recover_trained_images(saved: Checkpoint, at_hand: SourceOptions) -> TrainedImages | None:

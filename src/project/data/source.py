@@ -76,6 +76,12 @@ class Split:
         entries = (self.rows[at], self.labels[at], self.items[at], self.digests[at], self.groups[at])
         return Split(self.images, *entries, self.thumbnails, self.tag_sets)
 
+    def of_first_classes(self, count: int) -> "Split":
+        """Without the images of later classes. An image that has a later tag only loses that tag."""
+        if self.tag_sets is None:
+            return self.select(self.labels < count)
+        return replace(self, tag_sets=self.tag_sets[:, :count])
+
     def pixels(self, index: int) -> np.ndarray:
         return self.images[self.rows[index]].numpy()
 

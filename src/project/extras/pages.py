@@ -1,4 +1,4 @@
-"""What the report's and the audit's pages share. Each is one file that opens offline."""
+"""What the pages of `report`, `audit` and `serve` share. Each is one file that needs no network."""
 
 import base64
 import io
@@ -13,10 +13,14 @@ from ..storage.files import write_text
 
 
 def write(template: Path, output: Path, values: Mapping[str, object]) -> None:
+    write_text(output, render(template, values))
+
+
+def render(template: Path, values: Mapping[str, object]) -> str:
     loader = jinja2.FileSystemLoader([template.parent, Path(__file__).parent])
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"percent": "{:.2%}".format, "counted": "{:,}".format}
-    write_text(output, environment.get_template(template.name).render(values))
+    return environment.get_template(template.name).render(values)
 
 
 def thumbnail(pixels: np.ndarray | Image.Image) -> str:

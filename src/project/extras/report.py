@@ -14,13 +14,12 @@ from ..config.parser import add_threshold_option, parse_thresholds
 from ..data.datamodule import ImageData
 from ..data.loaded import TITLES
 from ..data.source import Split
-from ..data.sources import cifar10
-from ..errors import PROGRAM, InputError, require, shell_line
+from ..errors import PROGRAM, InputError, shell_line
 from ..logs import metrics, plots
 from ..model import heatmaps
 from ..predict import Predictor
 from ..runs import accelerators
-from ..runs.scoring import data_to_score
+from ..runs.scoring import own_data
 from ..storage.files import write_csv
 from ..storage.outputs import add_overwrite_option, require_replaceable
 from ..storage.run_folder import CrossValidation, Results, Run, find_checkpoint, find_run
@@ -109,10 +108,7 @@ def other_metrics(summary: Results, split: str, known: Collection[str]) -> dict[
 
 def load_data(predictor: Predictor, split: str, moved: dict[str, str]) -> tuple[ImageData, str]:
     print(f"Checkpoint: {predictor.saved.path}")
-    settings = {"root": "data"} | predictor.saved.data_options(moved.get("source")) | moved
-    gone = settings["source"] == "cifar10" and not cifar10.is_present(Path(settings["root"]).expanduser())
-    require(not gone, f"CIFAR-10 is not in {settings['root']}. Say where it is with --data.root.")
-    return data_to_score(predictor.saved, split, settings)
+    return own_data(predictor.saved, split, moved)
 
 
 def examine_checkpoint(

@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 import warnings
+from collections.abc import Mapping
 
 import lightning as L
 import torch
@@ -64,6 +65,12 @@ def results_lines(results: Results, split: str, remark: str = "") -> str:
             some_left if figures else "  Every one has a relative in training, so that says little about new images."
         )
     return "\n".join(lines)
+
+
+def recall_lines(recalls: Mapping[str, tuple[int, int]]) -> list[str]:
+    """`recalls` has (the images found, all the images) of each class."""
+    rows = [f"{found / images:8.1%}{images:8,}  {name}" for name, (found, images) in recalls.items() if images]
+    return [f"{'recall':>8}{'images':>8}  class", *rows] if rows else []
 
 
 def epoch_line(row: Metrics, epochs: int | None) -> str:

@@ -48,7 +48,7 @@ def load_pretrained(model: "BaseClassifier") -> None:
         net, model.trained_images = saved.model["net"], saved.trained_images
         old_classes = saved.spec.classes if saved.spec.task == model.spec.task else ()  # logits mean another thing
         require(net == model.hparams.net, f"--weights holds the net {net}, not {model.hparams.net}.")
-        print(f"Starting from the weights of {saved.path}" + ", with a new head" * (old_classes != classes))
+        print(f"Starting from the weights of {saved.path}" + ", with a new head" * set(old_classes).isdisjoint(classes))
         state = architecture.resize_weights(saved.net_weights(), model.net)
     else:
         old_classes = ()

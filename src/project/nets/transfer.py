@@ -33,15 +33,18 @@ def load_matching(
     fitting = {key: value for key, value in weights.items() if key in own and own[key].shape == value.shape}
     net.load_state_dict(fitting, strict=False)
     untrained = missing | (own.keys() - fitting.keys())
+    dropped = sorted(old_index.keys() - set(classes))
     changes = {
         "Layers that are new or have another shape, and start untrained": _layers(untrained),
         "Layers that are no longer in the net": _layers(weights.keys() - own.keys()),
         "Classes added": [name for name in classes if name not in old_index] if old_classes else [],
-        "Classes dropped": sorted(old_index.keys() - set(classes)),
+        "Classes dropped": dropped,
     }
     for title, names in changes.items():
         if names:
             print(f"{title}: {some(names, 40)}")
+    if dropped:
+        print("The new model will forget those. To keep them, stop now, and add their training images to the source.")
     return is_new
 
 

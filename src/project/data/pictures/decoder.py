@@ -54,7 +54,7 @@ def decoded(source: Encoded, decoding: Decoding) -> Iterator[Decoded]:
         data = b""
         try:
             if isinstance(source, Path) and decoding.format > 1 and (name := formats.foreign_format(source)):
-                raise Unreadable(f"{name} is a format that can't be read; convert it to PNG, TIFF or JPEG")
+                raise Unreadable(formats.unsupported(name))
             data = source.read_bytes() if isinstance(source, Path) else source if isinstance(source, bytes) else b""
             picture = (
                 _from_bytes(data, decoding, memory) if isinstance(source, Path | bytes) else _given(source, decoding)

@@ -52,6 +52,10 @@ def foreign_format(path: str | Path) -> str | None:
     return "DICOM" if _start(Path(path))[128:] == b"DICM" else None  # scanners often give no extension
 
 
+def unsupported(format_name: str) -> str:
+    return f"{format_name} is a format that can't be read; convert it to PNG, TIFF or JPEG"
+
+
 def count_by_format(files: Sequence[str]) -> str:
     counts = ", ".join(f"{count:,} {name}" for name, count in Counter(map(foreign_format, files)).items())
     return f"Left out pictures in formats that can't be read ({counts}): {some(files)}"

@@ -14,12 +14,14 @@ PIXELS_IN_DOUBT = 2 * 16 * 16  # a JPEG's last two blocks
 
 def repaired(data: bytes) -> bytes:
     """The file with only what its pixels depend on, and with its end marker if nothing more is missing."""
+    bare = without_metadata(data)
+    return bare + JPEG_END if bare.startswith(JPEG_START) and _lacks_only_its_end(bare) else bare
+
+
+def without_metadata(data: bytes) -> bytes:
     if data.startswith(PNG_START):
         return _bare_png(data)
-    if data.startswith(JPEG_START):
-        bare = _bare_jpeg(data)
-        return bare + JPEG_END if _lacks_only_its_end(bare) else bare
-    return data
+    return _bare_jpeg(data) if data.startswith(JPEG_START) else data
 
 
 def _bare_png(data: bytes) -> bytes:
