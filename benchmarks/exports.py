@@ -19,15 +19,15 @@ def row(ref: str, folder: Path) -> str:
         models.append((folder / "model.onnx").read_bytes())
     data, name = own_data(predictor.saved, "test", {})
     split = data.splits[name]
-    plain, small = (Session(model).answers(predictor.spec.crop(split.images[split.rows])) for model in models)
+    plain, small = (Session(model).results(predictor.spec.crop(split.images[split.rows])) for model in models)
     classes = len(predictor.classes)  # `predicted` is the last output
-    accuracies = [answers[:, -classes:][range(len(split)), split.labels.numpy()].mean() for answers in (plain, small)]
+    accuracies = [one.answers[:, -classes:][range(len(split)), split.labels.numpy()].mean() for one in (plain, small)]
     cells = [
         ref,
         "; ".join(f"{len(model) / 1e6:.1f} MB" for model in models),
         "; ".join(f"{time:.1f} ms" for time in milliseconds(models, predictor.spec.image_size)),
         "; ".join(f"{accuracy:.1%}" for accuracy in accuracies),
-        f"{(plain == small).all(axis=1).mean():.1%}",
+        f"{small.agreement(plain):.1%}",
     ]
     return f"| {' | '.join(cells)} |"
 

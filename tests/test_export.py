@@ -98,44 +98,46 @@ def outputs_of(file, folder):
 
 
 @pytest.mark.parametrize(
-    ("net", "integer_operator", "times_smaller"),
+    ("net", "method", "times_smaller"),
     [
-        (["--model.net", "lean"], "QuantizeLinear", 3),
-        pytest.param(TRANSFORMER, "MatMulInteger", 2, marks=pytest.mark.slow),  # so small that its graph counts
+        (["--model.net", "lean"], "weights alone", 3),
+        pytest.param(TRANSFORMER, "weights and activations", 2, marks=pytest.mark.slow),  # its graph outweighs it
     ],
 )
-def test_int8_is_smaller_and_keeps_the_answers_and_the_interface(
-    run, monkeypatch, net, integer_operator, times_smaller
-):
+def test_int8_is_smaller_and_keeps_the_answers_and_the_interface(run, net, method, times_smaller):
     photos = make_easy_folder(Path("easy"))
     run("fit", "--data.source", photos, *SMALL, *net, "--model.optimizer", "adamw", "--trainer.max_epochs", 4)
     run("export", "--ckpt_path", "best", "--output", "model.onnx", "--threshold", "dark=0.4")
     assert "Resize" not in operators("model.onnx")
-    expected, metadata = outputs_of("model.onnx", photos)
-    for least, method in [(100, "weights alone"), (48, "weights and activations")]:
-        monkeypatch.setattr(export, "LEAST_IMAGES_FOR_ACTIVATIONS", least)
-        output = run(*INT8, "--threshold", "dark=0.4")
-        assert f"on 4 validation and 44 training images.\nWith int8 {method}, 48 of the 48 keep" in output
-        assert (integer_operator in operators("small.onnx")) == (least == 48)
-        assert Path("model.onnx").stat().st_size > times_smaller * Path("small.onnx").stat().st_size
-        actual, own_metadata = outputs_of("small.onnx", photos)
-        assert list(actual) == list(expected)
-        assert (actual["predicted"] == expected["predicted"]).all()
-        assert actual["probabilities"] == pytest.approx(expected["probabilities"], abs=0.05)
-        assert own_metadata.custom_metadata_map == metadata.custom_metadata_map
+    output = run(*INT8, "--threshold", "dark=0.4")
+    assert f"on 4 validation and 44 training images.\nWith int8 {method}, 100.0% keep their answer" in output
+    assert ("MatMulInteger" in operators("small.onnx")) == ("activations" in method)
+    assert Path("model.onnx").stat().st_size > times_smaller * Path("small.onnx").stat().st_size
+    (expected, metadata), (actual, own_metadata) = (outputs_of(file, photos) for file in ("model.onnx", "small.onnx"))
+    assert list(actual) == list(expected)
+    assert (actual["predicted"] == expected["predicted"]).all()
+    assert actual["probabilities"] == pytest.approx(expected["probabilities"], abs=0.05)
+    assert own_metadata.custom_metadata_map == metadata.custom_metadata_map
 
 
-def test_int8_that_changes_answers_falls_back_and_then_writes_nothing(run, fit, monkeypatch):
-    def scrambled(original, images=None):
-        model = onnx.load_from_string(original)
-        for tensor in (tensor for tensor in model.graph.initializer if len(tensor.dims) == 4):
-            tensor.raw_data = np.random.default_rng(0).permutation(np.frombuffer(tensor.raw_data, "f")).tobytes()
-        return model.SerializeToString()
+def with_changed(original, change):
+    model = onnx.load_from_string(original)
+    for tensor in model.graph.initializer:
+        values = change(onnx.numpy_helper.to_array(tensor))
+        tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
+    return model.SerializeToString()
+
+
+def test_int8_that_drifts_falls_back_and_one_that_changes_answers_is_not_written(run, fit, monkeypatch):
+    def surer(original, images):
+        return with_changed(original, lambda values: 9 * values if values.ndim == 2 and len(values) == 3 else values)
+
+    def scrambled(original):
+        return with_changed(original, lambda values: values[::-1] if values.ndim == 4 else values)
 
     fit("--data.source", write_flags("set/all.csv", make_tagged("set")))
-    monkeypatch.setattr(export, "LEAST_IMAGES_FOR_ACTIVATIONS", 1)
-    monkeypatch.setattr(int8, "with_activations", scrambled)
-    assert "weights alone" in run(*INT8)
+    monkeypatch.setattr(int8, "with_activations", surer)
+    assert re.search(r"activations, 100.0% keep their answer.*\nWith int8 weights alone", run(*INT8))
     written = Path("small.onnx").read_bytes()
     monkeypatch.setattr(int8, "weights_only", scrambled)
     assert "below 97%, so nothing was written" in run(*INT8, status=2)

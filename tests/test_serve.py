@@ -80,6 +80,7 @@ def test_the_rows_are_those_of_predict_with_unreadable_files_among_them(server, 
     rows = post(server, files, top_k=9).json()
     assert [bool(row["error"]) for row in rows] == [False, True, True, True, False]
     assert_same_rows(rows, rows_of_predict(run, files, "--top_k", 9, status=2))
+    assert post(server, files, top_k=10**30).json() == rows
     assert_same_rows(post(server, files[:1]).json(), rows_of_predict(run, files[:1]))
 
 

@@ -20,8 +20,8 @@ from .runtime import Session, milliseconds
 
 TOLERANCE = 1e-3
 LEAST_AGREEMENT = 0.97
-# Integer activations are faster and change more answers. Weights alone are as small, so this takes more evidence.
-AGREEMENT_FOR_ACTIVATIONS, LEAST_IMAGES_FOR_ACTIVATIONS = 0.99, 100
+# Integer activations are faster and change more answers. Weights alone are as small, so these have a higher bar.
+AGREEMENT_FOR_ACTIVATIONS, MAX_DRIFT = 0.99, 0.2
 TRAINING_STATE = {"optimizer_states", "lr_schedulers", "loops", "callbacks", "resume", "journal"}
 TRAINING_STATE |= {"current_model_state", "averaging_state"}  # a callback that averages weights adds these
 
@@ -82,21 +82,23 @@ def write_int8(predictor: Predictor, output: Path, folder: Path | None) -> None:
     images, where = samples.in_folder(predictor, folder) if folder else samples.of_its_run(predictor)
     original = checked_graph(predictor)
     print(f"Checking int8 on {where}.")
-    expected = Session(original).answers(images)
+    expected = Session(original).results(images)
 
-    def agreement(model: bytes, method: str) -> float:
-        same = int((Session(model).answers(images) == expected).all(axis=1).sum())
-        print(f"With int8 {method}, {same:,} of the {len(images):,} keep their answer: {same / len(images):.1%}.")
-        return same / len(images)
+    def compare(model: bytes, method: str) -> tuple[float, float]:
+        agreement, drift = (actual := Session(model).results(images)).agreement(expected), actual.drift(expected)
+        print(f"With int8 {method}, {agreement:.1%} keep their answer, and log-probabilities move by {drift:.2f}.")
+        return agreement, drift
 
-    small = int8.with_activations(original, images) if len(images) >= LEAST_IMAGES_FOR_ACTIVATIONS else None
-    if not small or agreement(small, "weights and activations") < AGREEMENT_FOR_ACTIVATIONS:
-        small = int8.weights_only(original)
+    if small := int8.with_activations(original, images):
+        agreement, drift = compare(small, "weights and activations")
+        small = small if agreement >= AGREEMENT_FOR_ACTIVATIONS and drift <= MAX_DRIFT else None
+    if not small:
+        agreement, _ = compare(small := int8.weights_only(original), "weights alone")
         refusal = f"That is below {LEAST_AGREEMENT:.0%}, so nothing was written. Export this model without --quantize."
-        require(agreement(small, "weights alone") >= LEAST_AGREEMENT, refusal)
+        require(agreement >= LEAST_AGREEMENT, refusal)
     before, after = milliseconds([original, small], predictor.spec.image_size)
     write_onnx(small, output, after)
-    speed = f"{before / after:.2f} times as fast" + ", which is slower" * (round(before / after, 2) < 1)
+    speed = f"{before / after:.1f} times as fast" + ", which is slower" * (round(before / after, 1) < 1)
     print(f"That is {len(original) / len(small):.1f} times smaller, and on this CPU {speed}.")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-from onnxruntime import quantization
+from onnxruntime.quantization import quantize_dynamic
 from onnxruntime.quantization.quant_utils import quantize_data
 from torch import Tensor
 
@@ -15,7 +15,6 @@ from .runtime import Session
 
 LEAST_WEIGHTS = 2048  # a smaller tensor would save next to nothing
 MAX_RANGE = 60  # of a layer's input, in standard deviations. A few huge values would leave the rest too few levels.
-CALIBRATION_IMAGES = 32
 
 
 def weights_only(original: bytes) -> bytes:
@@ -43,25 +42,22 @@ def weights_only(original: bytes) -> bytes:
 
 
 def with_activations(original: bytes, images: Tensor) -> bytes | None:
-    """Matrix products take their ranges from each batch, and a CNN's convolutions from `images`. None if none suits."""
-    model, images = onnx.load_from_string(original), images[-CALIBRATION_IMAGES:]
+    """A transformer's matrix products in integers, with each batch's own ranges. None if the model has none.
+
+    Convolutions are left alone, because in integers they are seldom faster, and can change many labels.
+    """
+    model = onnx.load_from_string(original)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     weights = {tensor.name for tensor in model.graph.initializer}
     products = [node for node in model.graph.node if node.op_type == "MatMul" and node.input[1] in weights]
-    layers = products or [node for node in model.graph.node if node.op_type == "Conv"]
-    if not (names := without_outliers(original, layers, images)):
+    if not (names := without_outliers(original, products, images)):
         return None
-    # With all 8 bits in the weights, the sums overflow on a CPU that has AVX2 and no VNNI.
-    options = {"nodes_to_quantize": names, "per_channel": True, "reduce_range": True}
-    logging.getLogger().setLevel(logging.ERROR)  # the quantiser gives its advice to the root logger
+    model.graph.ClearField("value_info")  # the quantiser transposes the head's weights, and not their shape
+    logging.getLogger().setLevel(logging.ERROR)  # it gives its advice to the root logger
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
-        if products:
-            model.graph.ClearField("value_info")  # the quantiser transposes the head's weights, and not their shape
-            quantization.quantize_dynamic(model, path, ["MatMul"], **options)
-        else:
-            options |= {"op_types_to_quantize": ["Conv"], "activation_type": quantization.QuantType.QUInt8}
-            quantization.quantize_static(model, path, Calibration(images), **options)
+        # With all 8 bits in the weights, the sums overflow on a CPU that has AVX2 and no VNNI.
+        quantize_dynamic(model, path, ["MatMul"], per_channel=True, reduce_range=True, nodes_to_quantize=names)
         quantised = onnx.load(path)
     helper.set_model_props(quantised, metadata)  # without the quantiser's own keys
     return weights_only(quantised.SerializeToString())
@@ -73,11 +69,3 @@ def without_outliers(original: bytes, layers: list[onnx.NodeProto], images: Tens
     probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in {layer.input[0] for layer in layers})
     values = Session(probe.SerializeToString()).run(images[-8:])
     return [layer.name for layer in layers if np.ptp(x := values[layer.input[0]]) < MAX_RANGE * x.std()]
-
-
-class Calibration(quantization.CalibrationDataReader):
-    def __init__(self, images: Tensor) -> None:
-        self.batches = ({"image": image.contiguous().numpy()} for image in images.split(1))
-
-    def get_next(self) -> dict[str, np.ndarray] | None:
-        return next(self.batches, None)

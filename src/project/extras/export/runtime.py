@@ -1,12 +1,26 @@
 """Running and timing an ONNX file in onnxruntime."""
 
 import time
+from typing import NamedTuple, Self
 
 import numpy as np
 from torch import Tensor
 
 from ...errors import import_extra
 from .graph import trial_images
+
+
+class Results(NamedTuple):
+    probabilities: np.ndarray
+    answers: np.ndarray  # a row of true and false for each image: `unfamiliar` if there is one, and then `predicted`
+
+    def agreement(self, other: Self) -> float:
+        return float((self.answers == other.answers).all(axis=1).mean())
+
+    def drift(self, other: Self) -> float:
+        """The mean change of a log-probability. Unlike agreement, it shows on images that a model is sure of."""
+        ours, theirs = (np.log(one.probabilities.clip(1e-12)) for one in (self, other))
+        return float(abs(ours - theirs).mean())
 
 
 class Session:
@@ -21,10 +35,10 @@ class Session:
         names = [output.name for output in self.session.get_outputs()]
         return dict(zip(names, self.session.run(names, {"image": images.contiguous().numpy()}), strict=True))
 
-    def answers(self, images: Tensor) -> np.ndarray:
-        """A row of true and false for each image: its predicted classes, and its `unfamiliar` flag if there is one."""
-        batches = (self.run(batch) for batch in images.split(8))
-        return np.vstack([np.column_stack([v for v in batch.values() if v.dtype == bool]) for batch in batches])
+    def results(self, images: Tensor) -> Results:
+        batches = [self.run(batch) for batch in images.split(8)]
+        probabilities = np.vstack([batch.pop("probabilities") for batch in batches])
+        return Results(probabilities, np.vstack([np.column_stack(list(batch.values())) for batch in batches]))
 
 
 def milliseconds(models: list[bytes], image_size: int) -> list[float]:

@@ -68,7 +68,7 @@ def build_app(worker: Worker, hosts: list[str]) -> FastAPI:
         heatmaps: Annotated[bool, Query(description="Add `picture` and `heatmap`, as data URLs.")] = False,
     ) -> Response:
         """One row for each file, in their order. A file that can't be read has the reason in `error`."""
-        job = Job(await run_in_threadpool(uploads.read, file), top_k, heatmaps)
+        job = Job(await run_in_threadpool(uploads.read, file), min(top_k, len(predictor.classes)), heatmaps)
         rows = await asyncio.wrap_future(worker.submit(job))
         return Response(json.dumps(rows), media_type="application/json")
 

@@ -1,6 +1,7 @@
 """What one request may hold."""
 
 import io
+import math
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -37,13 +38,14 @@ def read(files: list[UploadFile]) -> list[Upload]:
 
 def declared_pixels(data: bytes) -> int:
     """By the file's header. The decoder will give the reason for a file that has none."""
-    with suppress(Exception), limits.our_limit():  # the readers raise many types on damaged files
-        if data.startswith(tiff.STARTS):
-            series = tifffile.TiffFile(io.BytesIO(data)).series
-            return sum(one.size // one.keyframe.samplesperpixel for one in series)
-        try:
-            image = Image.open(io.BytesIO(repair.without_metadata(data)), formats=formats.FORMATS)
-        except Image.DecompressionBombError:
-            return limits.MAX_PIXELS
-        return image.width * image.height
+    for read_as in (bytes, repair.without_metadata):  # the decoder tries both
+        version = read_as(data)
+        with suppress(Exception), limits.our_limit():  # the readers raise many types on damaged files
+            if version.startswith(tiff.STARTS):
+                series = tifffile.TiffFile(io.BytesIO(version)).series
+                return sum(one.size // one.keyframe.samplesperpixel for one in series)
+            try:
+                return math.prod(Image.open(io.BytesIO(version), formats=formats.FORMATS).size)
+            except Image.DecompressionBombError:
+                return limits.MAX_PIXELS
     return 0
