@@ -24,7 +24,8 @@ COMMON_TRAINER_OPTIONS = {
 
 class Parser(LightningArgumentParser):
     def format_help(self, *args: object) -> str:
-        lines = [f"usage: {self.prog} [options]", "", *textwrap.wrap(self.description or "", WIDTH)]
+        description = textwrap.wrap(self.description or "", WIDTH, break_on_hyphens=False)  # recipes' names have them
+        lines = [f"usage: {self.prog} [options]", "", *description]
         for section, heading in SECTIONS.items():
             options = self.options_in(section)
             if section == "trainer":
